@@ -1,0 +1,1 @@
+"""List-decodable sparse mean estimation."""

@@ -1,0 +1,51 @@
+"""Set up .venv and run the demo, the tests or JupyterLab: python run.py demo|test|lab."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+
+# What each task installs, and then runs.
+TASKS = {
+    "demo": (".", [["ldnotebook", "demo"]]),
+    "lab": (".[notebooks]", [["jupyter", "lab", "nbs/index.ipynb"]]),
+    "test": (
+        ".[dev]",
+        [
+            ["ruff", "check", "."],
+            ["ruff", "format", "--check", "."],
+            ["mypy"],
+            ["nbdev-test", "nbs", "--n-workers", str(os.cpu_count() or 1)],
+            ["pytest", "-q"],
+        ],
+    ),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=TASKS)
+    task = parser.parse_args().task
+    if not BIN.exists():
+        venv.create(VENV, with_pip=True)
+    target, commands = TASKS[task]
+    env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"}
+    if task == "test":  # notebooks already run one to a core
+        env |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    for program, *arguments in [["python", "-m", "pip", "install", "--quiet", "--editable", target], *commands]:
+        print("$", program, *arguments, flush=True)
+        if code := subprocess.call([BIN / program, *arguments], cwd=ROOT, env=env):
+            return code
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
