@@ -46,7 +46,7 @@ def unit_rows(Y: ArrayLike, t: int, weights: ArrayLike | None = None) -> tuple[n
         raise ValueError(f"weights must be {len(Y)} finite nonnegative numbers, one for each row")
     U = Y * (w ** (1 / t))[:, None]
     exponent = int(np.frexp(np.abs(U).max())[1])
-    if abs(exponent * t) > 900:  # float64 ends near 2^1024, and sums need some room
+    if (abs(exponent) + 1) * t > 900:  # float64 ends near 2^1024, and sums need some room
         raise ValueError(f"entries near 2^{exponent} to the power t={t} are out of floating-point range; rescale them")
     return np.ldexp(U, -exponent, out=U), 2.0 ** (exponent * t)
 
