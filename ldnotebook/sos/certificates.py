@@ -18,7 +18,7 @@ from .pseudoexpectations import relaxation
 from ..sparse.moments import check_order, check_sparsity, unit_rows
 
 # %% auto #0
-__all__ = ['MAX_GRAM', 'gram_size', 'rounding_error', 'ThresholdProof', 'threshold_proof', 'DualProof']
+__all__ = ['MAX_GRAM', 'gram_size', 'check_gram_size', 'rounding_error', 'ThresholdProof', 'threshold_proof', 'DualProof']
 
 # %% ../../nbs/sos/03_certificates.ipynb #a6844597
 MAX_GRAM = 5050  # side of the Gram matrix (200 MB): 5,050 columns at t = 2, 100 at t = 4, 30 at t = 6
@@ -29,12 +29,20 @@ def gram_size(n: int, t: int) -> int:
     return comb(n + t // 2 - 1, t // 2)
 
 
+def check_gram_size(n: int, t: int) -> None:
+    """Raise ValueError if a t-th moment in `n` columns is too large for a threshold proof."""
+    if (size := gram_size(n, t)) > MAX_GRAM:
+        raise ValueError(
+            f"{n:,} columns are too many to certify at t={t}: they need a Gram matrix of side {size:,}, and the limit "
+            f"is {MAX_GRAM:,}. Use fewer columns" + (" or a smaller t" if t > 2 else "")
+        )
+
+
 def _balanced_gram(Y: ArrayLike, t: int, weights: ArrayLike | None) -> tuple[np.ndarray, np.ndarray, float, float]:
     """A Gram matrix of p / factor, its multinomial roots, a bound on the norm of its rounding error, and factor."""
     U, factor = unit_rows(Y, t, weights)
     m, n = U.shape
-    if (size := gram_size(n, t)) > MAX_GRAM:
-        raise ValueError(f"n={n}, t={t} needs a Gram matrix of side {size:,}; the limit is {MAX_GRAM:,}")
+    check_gram_size(n, t)
     G, (terms, roots) = gram_matrix(U, t), lift_terms(n, t // 2)
     error = rounding_error(m + t) * float(np.trace(G))
     if t == 4 and U.any():

@@ -41,7 +41,7 @@ class Violation:
 
 @dataclass(frozen=True)
 class Undecided:
-    """Neither was found. The moment lies between `lower` and `upper`, and the threshold does too."""
+    """Neither was found. The moment is only known to lie between `lower` and `upper`."""
 
     reason: Literal["size limit", "solver failure", "gap"]
     message: str
