@@ -12,6 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .reduction import inlier_count
+
 # %% auto #0
 __all__ = ['NOISES', 'ADVERSARIES', 'Planted', 'plant']
 
@@ -198,15 +200,13 @@ def plant(
     for name, count in (("m", m), ("n", n), ("k", k)):
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"{name} must be a whole number of at least 1, got {count!r}")
-    if not 0 < alpha <= 1:
-        raise ValueError(f"alpha must lie in (0, 1], got {alpha}")
     if not 0 <= signal < math.inf:
         raise ValueError(f"signal must be finite and at least 0, got {signal}")
     if not np.issubdtype(dtype, np.floating):
         raise ValueError(f"dtype must be a floating-point type, got {np.dtype(dtype)}")
 
     rng, k = np.random.default_rng(seed), min(k, n)
-    n_inliers = max(1, math.ceil(round(alpha * m, 9)))  # 0.07 * 100 is a hair above 7
+    n_inliers = inlier_count(alpha, m)
     mean, columns = _sparse_mean(rng, n, k, signal)
     X = np.empty((m, n), dtype)
     for rows in np.array_split(X, _PIECES):
