@@ -1,5 +1,8 @@
 """List-decodable sparse mean estimation."""
 
+from ldnotebook.hardness.moment_matching import largest_hidden_shift
+from ldnotebook.resilience.cover import resilience_cover
+from ldnotebook.resilience.resilience import resilience_radius
 from ldnotebook.sos.certify import certify_moment
 
-__all__ = ["certify_moment"]
+__all__ = ["certify_moment", "largest_hidden_shift", "resilience_cover", "resilience_radius"]
