@@ -10,7 +10,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .truncation import truncate
+from .truncation import sparse_norm, truncate
 
 # %% auto #0
 __all__ = ['inlier_count', 'reduce_list']
@@ -38,6 +38,7 @@ def reduce_list(
     candidates: ArrayLike,  # (L, n) candidate means, not yet truncated
     alpha: float,
     k: int,
+    costs: ArrayLike | None = None,  # (L,), lower is better; they only choose among near-copies
 ) -> np.ndarray:
     """Indices of at most `2 / alpha` candidates, smallest radius first. The work grows as L^2 m n."""
     X, candidates = np.asarray(X, dtype=float), np.asarray(candidates, dtype=float)
@@ -45,6 +46,8 @@ def reduce_list(
         raise ValueError(f"expected nonempty tables with the same columns, got shapes {X.shape} and {candidates.shape}")
     if not (np.isfinite(X).all() and np.isfinite(candidates).all()):
         raise ValueError("the rows or the candidates contain NaN or infinity")
+    if costs is not None and np.shape(costs) != (len(candidates),):
+        raise ValueError(f"expected one cost for each of the {len(candidates)} candidates, got shape {np.shape(costs)}")
     size = (inlier_count(alpha, len(X)) + 1) // 2
     claims, radii = zip(*(_claim(X, candidates, u, size, k) for u in candidates), strict=True)
     taken, kept = np.zeros(len(X), dtype=bool), []
@@ -52,4 +55,7 @@ def reduce_list(
         if not taken[claims[index]].any():
             taken[claims[index]] = True
             kept.append(index)
-    return np.array(kept)
+    if costs is not None:
+        by_cost = np.argsort(np.asarray(costs), kind="stable")
+        kept = [by_cost[sparse_norm(candidates[by_cost] - candidates[u], k) <= radii[u]][0] for u in kept]
+    return np.array(list(dict.fromkeys(kept)))
