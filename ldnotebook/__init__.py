@@ -1,8 +1,9 @@
 """List-decodable sparse mean estimation."""
 
 from ldnotebook.hardness.moment_matching import largest_hidden_shift
+from ldnotebook.model.estimator import ListDecodableMean
 from ldnotebook.resilience.cover import resilience_cover
 from ldnotebook.resilience.resilience import resilience_radius
 from ldnotebook.sos.certify import certify_moment
 
-__all__ = ["certify_moment", "largest_hidden_shift", "resilience_cover", "resilience_radius"]
+__all__ = ["ListDecodableMean", "certify_moment", "largest_hidden_shift", "resilience_cover", "resilience_radius"]
