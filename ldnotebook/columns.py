@@ -20,6 +20,9 @@ import pandas as pd
 __all__ = []
 
 # %% ../nbs/00_columns.ipynb #29803e83
+_THOUSANDS = {".", ",", " ", "'"}
+
+
 @dataclass(frozen=True)
 class _Format:
     """How a sheet was saved."""
@@ -37,7 +40,7 @@ class _Format:
             raise ValueError(f"--sep must be one character, such as ';', got {self.sep!r}")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"--decimal must be '.' or ',', got {self.decimal!r}")
-        if self.thousands is not None and self.thousands not in {".", ",", " ", "'"} - {self.decimal}:
+        if self.thousands is not None and self.thousands not in _THOUSANDS - {self.decimal}:
             raise ValueError("--thousands must be a point, comma, space or apostrophe, and differ from --decimal")
         if self.skip_rows < 0:
             raise ValueError(f"--skip-rows must be at least 0, got {self.skip_rows}")
@@ -74,7 +77,7 @@ def _number(cell: Any, form: _Format) -> float | None:
     if text in _MISSING or text.lower() in _TRUTH:
         return _TRUTH.get(text.lower(), np.nan)
     mark = r"\s" if form.thousands == " " else re.escape(form.thousands or "")
-    if mark and re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({mark}\d{{3}})+([{form.decimal}]\d*)?", text):
+    if mark and re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({mark}\d{{3}})+([{form.decimal or '.'}]\d*)?", text):
         text = re.sub(mark, "", text)
     if "_" in text or (form.decimal == "," and "." in text):  # `float` would accept both
         return None
@@ -101,8 +104,15 @@ def _numbers(column: pd.Series, form: _Format) -> pd.Series | None:
     if plain + strays.str.strip().str.fullmatch(_NUMBER_LIKE).sum() < _NUMERIC_SHARE * (plain + len(strays)):
         return None
     cell, place = strays.iloc[0], f"{column.index.name} {strays.index[0]}"
-    marked = re.fullmatch(r"[-+]?\d*([.,'\s]\d+)+", cell.strip())
-    remedy = "set --decimal or --thousands" if marked else "correct or empty the cell"
+    remedy = "correct or empty the cell"
+    if len(strays) == 1 and strays.index[0] == column.index[0]:
+        remedy += " (or delete the row, if it holds units)"
+    readings = {f"--decimal {mark!r}": _Format(decimal=mark) for mark in ".,"}
+    for mark in sorted(_THOUSANDS - {form.decimal}):
+        readings[f"--thousands {mark!r}"] = replace(form, thousands=mark)
+    for option, reading in readings.items():
+        if _number(cell, reading) is not None:
+            remedy = f"pass {option} if that is how the file writes numbers"
     others = f" (nor are {len(strays) - 1:,} more of its cells)" if len(strays) > 1 else ""
     raise ValueError(
         f"{place}, column {column.name!r}: {cell!r} is not a number{others}; {remedy}, "

@@ -9,7 +9,7 @@ import csv
 import gzip
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -29,7 +29,7 @@ _SAMPLE_ROWS = 100  # enough to show the layout; a later row that departs from i
 _Rows = list[tuple[int, list[Any]]]  # rows that are not empty, each with its number in the file
 
 
-def _filled(row: Sequence[Any]) -> list[Any]:
+def _filled(row: Iterable[Any]) -> list[Any]:
     return [cell for cell in row if str(cell).strip()]
 
 
@@ -111,7 +111,11 @@ def _read_text(path: Path, form: _Format, id: str | None) -> tuple[pd.DataFrame,
         used.append(bool("".join(row).strip()))
         if used[-1] and (len(row) != len(body[0][1]) or _filled(row[len(names) :]) or _filled(names[len(row) :])):
             expected = len(names) if line == first else len(body[0][1])
-            remedy = "check --sep, or pass --skip-rows if a title is above the header" if line == first else "mend it"
+            remedy = (
+                "check --sep, or pass --skip-rows if a title is above the header"
+                if line == first
+                else "add or remove cells"
+            )
             raise ValueError(f"line {line} has {len(row)} fields where the lines above have {expected}; {remedy}")
     names = names[: len(body[0][1])]
     with _open(path, form) as file:
@@ -141,18 +145,22 @@ def _read_workbook(path: Path, form: _Format) -> tuple[pd.DataFrame, _Format]:
     with pd.ExcelFile(path, engine="openpyxl") as book:
         titles = book.sheet_names
         if form.sheet is None:
+            heads = {
+                title: book.parse(title, header=None, dtype=object, na_filter=False, nrows=_SAMPLE_ROWS)
+                for title in titles
+            }
             chosen = [
-                sheet.title
-                for sheet in book.book.worksheets
-                if any(any(c is not None for c in r) for r in sheet.values)
+                t for t, head in heads.items() if any(_is_numeric(c, form) for c in _filled(head.to_numpy().ravel()))
             ]
             chosen = chosen or titles[:1]
+            if len(chosen) == 1 < len(titles):
+                warnings.warn(f"read the sheet {chosen[0]!r}; the others hold no numbers", stacklevel=2)
         else:  # a sheet's name, or else its position from 0
             chosen = [t for t in titles if t == str(form.sheet)] or [
                 t for i, t in enumerate(titles) if str(i) == str(form.sheet)
             ]
         if len(chosen) != 1:
-            problem = "there are several sheets" if chosen else f"there is no sheet {form.sheet!r}"
+            problem = "several sheets hold numbers" if chosen else f"there is no sheet {form.sheet!r}"
             raise ValueError(f"{problem}: pass --sheet with one of {', '.join(map(repr, chosen or titles))}")
         grid = book.parse(chosen[0], header=None, dtype=object, na_filter=False)
     grid.index = pd.RangeIndex(1, len(grid) + 1, name="row")

@@ -101,7 +101,7 @@ def _load(path: Path, form: _Format, id: str | None) -> tuple[Any, list[str] | N
     elif _EXTRAS.get(suffix) == "parquet":
         cells = pd.read_parquet(path, engine="pyarrow")
         if cells.index.names != [None] or not cells.index.equals(pd.RangeIndex(len(cells))):
-            labels = cells.index.to_frame(index=False, name=[name or "id" for name in cells.index.names])
+            labels = cells.index.to_frame(index=False).rename(columns=lambda name: name or "id")
         cells.index, names = pd.RangeIndex(len(cells), name="row"), cells.columns
     else:
         cells, form = _read_workbook(path, form) if suffix in _EXTRAS else _read_text(path, form, id)
