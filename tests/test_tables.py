@@ -156,7 +156,7 @@ def test_arrays_are_mapped_and_sparse_matrices_stay_sparse(tmp_path):
     assert isinstance(handle_missing(read_table(tmp_path / "t.npy")).X, np.memmap)
     assert (handle_missing(read_table(tmp_path / "t.npz")).X != X).nnz == 0
     table = handle_missing(read_table(tmp_path / "t.h5ad", ignore=["heat"]))
-    assert (table.X != X[:, [0, 2]]).nnz == 0
+    assert (X[:, [0, 2]] != table.X).nnz == 0
     assert (table.columns, list(table.ids)) == (["flow", "level"], list(cells.index))
 
 

@@ -1,0 +1,127 @@
+"""A saved result is complete or absent, harms no other file, and keeps users' text as text."""
+
+import json
+import os
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ldnotebook import ListDecodableMean
+from ldnotebook.cli import main
+from ldnotebook.results import save_results
+from ldnotebook.sparse.contamination import plant
+
+HOSTILE = ["<script>alert(1)</script>", "=1+1", r"$\frac$"]
+FILES = ["candidates.csv", "labels.csv", "report.html", "settings.json"]
+DATA = plant(m=200, n=12, k=3, alpha=0.25, seed=3)
+FRAME = pd.DataFrame(DATA.X).add_prefix("c")
+FRAME = FRAME.rename(columns=dict(zip(FRAME.columns[DATA.mean != 0], HOSTILE, strict=True)))
+FIT = ["fit", "t.csv", "--alpha", "0.25", "--k", "3", "--out", "out"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    FRAME.to_csv("t.csv", index=False)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return ListDecodableMean(0.25, 3).fit(FRAME)
+
+
+def contents():
+    return {str(path): path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], []
+        self.feed(Path(path).read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text.append(data)
+
+
+def test_file_to_report_with_hostile_names_and_a_dropped_row():
+    frame = FRAME.assign(**{"@who": [f"=A{i}" for i in range(200)], "<b>note": "x"})
+    frame.loc[7, "=1+1"] = np.nan
+    frame.to_csv("t.csv", index=False)
+    assert main([*FIT, "--id", "@who", "--missing", "drop", "--certify"]) == 0
+    assert sorted(os.listdir("out")) == FILES
+    model = ListDecodableMean(0.25, 3).fit(FRAME.drop(7))
+
+    labels = pd.read_csv("out/labels.csv", index_col="row")
+    assert labels["'@who"].tolist() == [f"'=A{i}" for i in range(200)]
+    assert np.isnan(labels["candidate"][7])
+    assert labels["candidate"].drop(7).tolist() == model.labels_.tolist()
+
+    candidates = pd.read_csv("out/candidates.csv")
+    assert {HOSTILE[0], "'=1+1", HOSTILE[2]} <= set(candidates["feature"])
+    np.testing.assert_allclose(candidates["shift"], model.summary()["shift"])
+
+    settings = json.loads(Path("out/settings.json").read_text())
+    assert settings["parameters"] == model.get_params()
+    assert (settings["rows"], settings["rows_left_out"], settings["reading"]["id"]) == (199, 1, "@who")
+
+    page = Page("out/report.html")
+    assert {*HOSTILE, "Certificate", "left out the text column '<b>note'"} <= set(page.text)
+    assert "script" not in page.tags
+    assert all(link.startswith(("data:image/png", "#")) for link in page.links)
+
+
+def test_an_earlier_result_is_refused_before_the_fit(monkeypatch, capsys):
+    Path("out").mkdir()
+    Path("out/labels.csv").write_text("mine")
+    before = contents()
+    monkeypatch.setattr(ListDecodableMean, "fit", lambda *_: pytest.fail("the fit started"))
+    assert main(FIT) == 2
+    assert "--force" in capsys.readouterr().err
+    assert main(["fit", "out/labels.csv", "--out", "out", "--force"]) == 2
+    assert "is an input" in capsys.readouterr().err
+    assert contents() == before
+
+
+def test_force_replaces_the_result_and_nothing_else():
+    Path("out/notes").mkdir(parents=True)
+    for name in ("labels.csv", "thesis.txt", "notes/a.txt"):
+        Path("out", name).write_text("mine")
+    assert main([*FIT, "--force", "--no-refits"]) == 0
+    assert sorted(os.listdir("out")) == sorted([*FILES, "notes", "thesis.txt"])
+    assert Path("out/thesis.txt").read_text() == Path("out/notes/a.txt").read_text() == "mine"
+    assert len(pd.read_csv("out/labels.csv")) == 200
+
+
+@pytest.mark.parametrize(("directory", "failing"), [("new/deep", 2), ("old", 1), ("old", 4)])
+def test_a_failed_write_leaves_everything_as_it_was(model, monkeypatch, directory, failing):
+    Path("old").mkdir()
+    for name in FILES[:2]:
+        Path("old", name).write_text("earlier")
+    before, calls, replace = contents(), iter(range(99)), os.replace
+
+    def flaky(source, target):
+        if next(calls) == failing:
+            raise OSError("disk full")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", flaky)
+    with pytest.raises(OSError, match="disk full"):
+        save_results(model, FRAME, directory, force=True, refits=False)
+    assert contents() == before
+
+
+def test_from_python_with_an_array_and_control_rows():
+    model = ListDecodableMean(0.25, 3, baseline=DATA.X[~DATA.inliers][:30], scale=np.ones(12)).fit(DATA.X)
+    assert save_results(model, DATA.X, "out", refits=False, selected=1) == Path("out/report.html")
+    assert pd.read_csv("out/labels.csv").to_dict("list") == {"row": list(range(200)), "candidate": list(model.labels_)}
+    parameters = json.loads(Path("out/settings.json").read_text())["parameters"]
+    assert (parameters["baseline"], parameters["scale"]) == ("30 control rows", [1] * 12)
+    assert "The trusted rows point to candidate 1." in Page("out/report.html").text
