@@ -66,7 +66,7 @@ def _with_decimal(form: _Format, rows: Sequence[Sequence[Any]]) -> _Format:
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER_LIKE = re.compile(r"\W{0,2}(\d{1,3}([.,'\s]\d{3})+|\d+)([.,]\d+)?([eE][-+]?\d+)?(\W{1,2}|\s\S{1,5})?")
-_NUMERIC_SHARE = 0.25  # labels pass for numbers now and then, but not this often
+_NUMERIC_SHARE = 0.25  # of the cells, or of the distinct ones: labels pass for numbers less often
 
 
 def _number(cell: Any, form: _Format) -> float | None:
@@ -87,9 +87,13 @@ def _number(cell: Any, form: _Format) -> float | None:
         return None
 
 
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
+
+
 def _numbers(column: pd.Series, form: _Format) -> pd.Series | None:
     """The column as numbers, or None if it holds labels or dates. Its index says where each cell is in the file."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
+    if _is_plain(column.dtype):
         return column
     if column.dtype.kind in "biuf":
         return pd.Series(column.to_numpy(float, na_value=np.nan), column.index, name=column.name)
@@ -100,8 +104,9 @@ def _numbers(column: pd.Series, form: _Format) -> pd.Series | None:
     strays = cells[[value is None for value in values]].astype(str)
     if strays.empty:
         return pd.Series(values, cells.index, float, column.name).reindex(column.index)
-    plain = sum(value is not None and not np.isnan(value) for value in values)
-    if plain + strays.str.strip().str.fullmatch(_NUMBER_LIKE).sum() < _NUMERIC_SHARE * (plain + len(strays)):
+    present = cells[[value is None or not np.isnan(value) for value in values]].astype(str).str.strip()
+    numeric = present.str.fullmatch(_NUMBER_LIKE) | ~present.index.isin(strays.index)
+    if max(numeric.mean(), numeric[~present.duplicated()].mean()) < _NUMERIC_SHARE:
         return None
     cell, place = strays.iloc[0], f"{column.index.name} {strays.index[0]}"
     remedy = "correct or empty the cell"
@@ -113,7 +118,7 @@ def _numbers(column: pd.Series, form: _Format) -> pd.Series | None:
     for option, reading in readings.items():
         if _number(cell, reading) is not None:
             remedy = f"pass {option} if that is how the file writes numbers"
-    others = f" (nor are {len(strays) - 1:,} more of its cells)" if len(strays) > 1 else ""
+    others = f" (the first of {len(strays):,})" if len(strays) > 1 else ""
     raise ValueError(
         f"{place}, column {column.name!r}: {cell!r} is not a number{others}; {remedy}, "
         "or leave the column out with --ignore or --id"
@@ -122,6 +127,7 @@ def _numbers(column: pd.Series, form: _Format) -> pd.Series | None:
 # %% ../nbs/00_columns.ipynb #cf7544f6
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id|index)|.*[a-z]I[dD]")
 _TELLING_ROWS = 10  # fewer counts than this are often distinct, and sometimes sorted, by chance
+_NEVER_REPEATING_ROWS = 100  # this many counts repeat, unless they spread over thousands of values
 _TOTAL_TOLERANCE = 1e-4  # a total is saved with as few digits as its terms
 
 
@@ -134,20 +140,28 @@ def _is_index(name: str) -> bool:
     return bool(re.fullmatch(r"|Unnamed: \d+(\.\d+)?", name))
 
 
+def _all_differ(rows: np.ndarray) -> np.ndarray:
+    ordered = np.sort(rows, axis=0)
+    return (ordered[1:] != ordered[:-1]).all(axis=0)
+
+
 def _refuse_identifiers(X: pd.DataFrame, keep: Sequence[str]) -> None:
-    distinct = []
-    for name in X.columns[(X[:_TELLING_ROWS].fillna(0).round() == X[:_TELLING_ROWS].fillna(0)).all()]:
-        values = X[name].dropna()
-        if name in keep or (values % 1 != 0).any():
-            continue
-        unique = len(values) >= _TELLING_ROWS and values.is_unique
+    head = X.iloc[:_NEVER_REPEATING_ROWS].to_numpy(float)
+    whole = ~(np.floor(head) < head).any(axis=0) & ~X.columns.isin(keep)
+    suspects = [name for name in X.columns[whole] if _ID_NAME.fullmatch(name)]
+    screened = X.columns[whole & _all_differ(head)]
+    distinct = [name for name in screened if len(X) >= _TELLING_ROWS and X[name].is_unique and (X[name] % 1 == 0).all()]
+    for name in distinct:
+        values = X[name].astype(float)
         ordered = values.is_monotonic_increasing or values.is_monotonic_decreasing
-        if _ID_NAME.fullmatch(name) or (unique and (ordered or np.ptp(values.to_numpy(float)) == len(values) - 1)):
-            raise ValueError(
-                f"column {name!r} looks like an identifier: pass --id {name!r} or --ignore {name!r}, "
-                f"or --keep {name!r} if it is a measurement"
-            )
-        distinct += [name] * unique
+        alone = len(distinct) == 1 < X.shape[1] and len(X) >= _NEVER_REPEATING_ROWS
+        if ordered or alone or values.max() - values.min() == len(X) - 1:
+            suspects.append(name)
+    for name in suspects[:1]:
+        raise ValueError(
+            f"column {name!r} looks like an identifier: pass --id {name!r} or --ignore {name!r}, "
+            f"or --keep {name!r} if it is a measurement"
+        )
     if 0 < 2 * len(distinct) < X.shape[1]:  # in a table of large counts it is the rule
         message = f"fitted {_listed(distinct)}, whose whole numbers never repeat; pass --id if that is an identifier"
         warnings.warn(message, stacklevel=2)
@@ -155,21 +169,17 @@ def _refuse_identifiers(X: pd.DataFrame, keep: Sequence[str]) -> None:
 
 def _measurements(cells: pd.DataFrame, form: _Format) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Split named cells into numbers and labels."""
-    numbers, labels, empty = {}, {}, []
-    for name, column in cells.items():
-        values = _numbers(column, form)
-        if values is None:
-            labels[name] = column
-        elif np.isnan(values.to_numpy()).all():
-            empty.append(name)
-        else:
-            numbers[name] = values
-    if not numbers:
+    unread = [name for name, dtype in cells.dtypes.items() if not _is_plain(dtype)]
+    read = {name: _numbers(cells[name], form) for name in unread}
+    text = [name for name in unread if read[name] is None]
+    X = pd.concat([cells.drop(columns=unread), *(read[name] for name in unread if read[name] is not None)], axis=1)
+    empty = list(X.columns[X.isna().all()])
+    if len(empty) == X.shape[1]:
         raise ValueError(f"no column holds numbers (found {_listed(list(cells))}); check --sep and --decimal")
-    for kind, names in (("text", list(labels)), ("empty", empty)):
+    for kind, names in (("text", text), ("empty", empty)):
         if names:
             warnings.warn(f"left out the {kind} column{'s' * (len(names) > 1)} {_listed(names)}", stacklevel=2)
-    return pd.DataFrame(numbers), pd.DataFrame(labels)
+    return X[cells.columns.drop(text + empty)], cells[text]
 
 
 def _without_totals(X: pd.DataFrame) -> pd.DataFrame:

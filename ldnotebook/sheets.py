@@ -18,7 +18,7 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from .columns import _MISSING, _NUMBER_LIKE, _Format, _is_index, _number, _with_decimal
+from .columns import _NUMBER_LIKE, _Format, _is_index, _number, _with_decimal
 
 # %% auto #0
 __all__ = []
@@ -48,7 +48,7 @@ def _split_header(rows: _Rows, form: _Format) -> tuple[list[str], _Rows, _Format
     form = _with_decimal(form, [row for _, row in body])
     names = [str(cell).strip() for cell in header]
     above_numbers = [name for name, cell in zip(names, body[0][1], strict=False) if name and _is_numeric(cell, form)]
-    if form.header is None and 2 * sum(_is_numeric(name, form) for name in above_numbers) > len(above_numbers):
+    if form.header is None and 2 * sum(_number(name, form) is not None for name in above_numbers) > len(above_numbers):
         if above_numbers != [str(j) for j in range(len(above_numbers))]:
             raise ValueError(
                 f"line {line} holds numbers: pass --no-header if they are data, or --header if they are names"
@@ -117,7 +117,7 @@ def _read_text(path: Path, form: _Format, id: str | None) -> tuple[pd.DataFrame,
                 else "add or remove cells"
             )
             raise ValueError(f"line {line} has {len(row)} fields where the lines above have {expected}; {remedy}")
-    names = names[: len(body[0][1])]
+    names = (names + [""] * len(body[0][1]))[: len(body[0][1])]
     with _open(path, form) as file:
         for _ in range(first - 1):
             file.readline()
@@ -126,12 +126,9 @@ def _read_text(path: Path, form: _Format, id: str | None) -> tuple[pd.DataFrame,
             sep=form.sep,
             decimal=form.decimal,
             names=range(len(names)),
-            usecols=range(len(names)),
             index_col=False,
             skiprows=[i for i, is_used in enumerate(used) if not is_used],
             converters={j: str.strip for j, name in enumerate(names) if name == id or _is_index(name)},
-            na_values=_MISSING,
-            keep_default_na=False,
             skipinitialspace=True,
             float_precision="round_trip",
             low_memory=False,

@@ -16,8 +16,8 @@ from ldnotebook import ListDecodableMean
 from ldnotebook.cli import main
 from ldnotebook.sparse.contamination import plant
 
-DATA = plant(m=200, n=12, k=3, alpha=0.25, seed=3)
-FRAME = pd.DataFrame(DATA.X.round(4), columns=[f"c{j}" for j in range(12)])
+DATA = plant(m=200, n=24, k=3, alpha=0.25, seed=3)
+FRAME = pd.DataFrame(DATA.X.round(4), columns=[f"c{j}" for j in range(24)])
 FIT = ["--alpha", "0.25", "--k", "3"]
 
 
@@ -82,7 +82,7 @@ def test_files_without_names_number_their_columns(fit):
 
 
 def test_baseline_and_scale_files_are_matched_by_name(fit):
-    controls, scale = FRAME[~DATA.inliers][:40], pd.Series(np.linspace(1, 2, 12), FRAME.columns)
+    controls, scale = FRAME[~DATA.inliers][:40], pd.Series(np.linspace(1, 2, 24), FRAME.columns)
     controls.iloc[:, ::-1].to_csv("controls.csv", index=False)
     controls.iloc[:1, ::-1].to_csv("one.csv", index=False)
     scale[::-1].to_csv("scale.csv")

@@ -16,7 +16,7 @@ from ldnotebook.sparse.contamination import plant
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", r"$\frac$"]
 FILES = ["candidates.csv", "labels.csv", "report.html", "settings.json"]
-DATA = plant(m=200, n=12, k=3, alpha=0.25, seed=3)
+DATA = plant(m=200, n=24, k=3, alpha=0.25, seed=3)
 FRAME = pd.DataFrame(DATA.X).add_prefix("c")
 FRAME = FRAME.rename(columns=dict(zip(FRAME.columns[DATA.mean != 0], HOSTILE, strict=True)))
 FIT = ["fit", "t.csv", "--alpha", "0.25", "--k", "3", "--out", "out"]
@@ -119,9 +119,9 @@ def test_a_failed_write_leaves_everything_as_it_was(model, monkeypatch, director
 
 
 def test_from_python_with_an_array_and_control_rows():
-    model = ListDecodableMean(0.25, 3, baseline=DATA.X[~DATA.inliers][:30], scale=np.ones(12)).fit(DATA.X)
+    model = ListDecodableMean(0.25, 3, baseline=DATA.X[~DATA.inliers][:30], scale=np.ones(24)).fit(DATA.X)
     assert save_results(model, DATA.X, "out", refits=False, selected=1) == Path("out/report.html")
     assert pd.read_csv("out/labels.csv").to_dict("list") == {"row": list(range(200)), "candidate": list(model.labels_)}
     parameters = json.loads(Path("out/settings.json").read_text())["parameters"]
-    assert (parameters["baseline"], parameters["scale"]) == ("30 control rows", [1] * 12)
+    assert (parameters["baseline"], parameters["scale"]) == ("30 control rows", [1] * 24)
     assert "The trusted rows point to candidate 1." in Page("out/report.html").text
