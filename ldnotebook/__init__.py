@@ -1,5 +1,6 @@
 """List-decodable sparse mean estimation."""
 
+from ldnotebook.annotate import annotate_anndata
 from ldnotebook.hardness.moment_matching import largest_hidden_shift
 from ldnotebook.model.estimator import ListDecodableMean
 from ldnotebook.model.path import parameter_path
@@ -10,6 +11,7 @@ from ldnotebook.sos.certify import certify_moment
 
 __all__ = [
     "ListDecodableMean",
+    "annotate_anndata",
     "certify_moment",
     "largest_hidden_shift",
     "parameter_path",
