@@ -106,7 +106,7 @@ def _parser() -> _Parser:
     output.add_argument("--out", metavar="DIR", help="write candidates.csv, labels.csv, settings.json and report.html")
     output.add_argument("--force", action="store_true", help="replace those four files if they exist")
     output.add_argument(
-        "--refits", default=True, help="refit for the report's stability and path (default: yes)", **_SWITCH
+        "--refits", help="refit for the report's stability and path (default: yes, unless --method sos)", **_SWITCH
     )
     return parser
 

@@ -5,9 +5,13 @@
 # %% ../nbs/04_report.ipynb #aa1e7d7d
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import warnings
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from html import escape
 from importlib.metadata import version
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -16,7 +20,10 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from .model.estimator import ListDecodableMean
+from .model.path import parameter_path
 from .model.radii import ListCertificate
+from .model.stability import stability
+from .plots import plot_candidates, plot_members, plot_path
 from .tables import Table
 
 # %% auto #0
@@ -30,11 +37,11 @@ _HEAD = """<!DOCTYPE html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; color: #1d2329; background: white }
-body { max-width: 68rem; margin: 2rem auto; padding: 0 1rem }
+body { max-width: 74rem; margin: 2rem auto; padding: 0 1rem }
 h1, td { overflow-wrap: anywhere }
 h2 { margin-top: 2.2rem; border-bottom: 1px solid #ccd3da }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .15rem .6rem; border-bottom: 1px solid #e4e8ec; text-align: left }
+table { font-size: 13px; border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .15rem .5rem; border-bottom: 1px solid #e4e8ec; text-align: left }
 .number { text-align: right; white-space: nowrap }
 .note { color: #56616c }
 .warnings { background: #fff6dd; border-left: 4px solid #d99a00; padding: .6rem 2rem }
@@ -65,7 +72,40 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[Any]], text: Sequence[
     return _tag("table", line("th", header), *(line("td", row) for row in rows))
 
 # %% ../nbs/04_report.ipynb #e6c27f68
+_DPI = 144  # shown at 96, which keeps text sharp on a dense screen
+
+
+def _picture(draw: Callable[..., Any], width: float, height: float, description: str) -> _Markup:
+    from matplotlib.figure import Figure
+
+    figure, png = Figure(figsize=(width, height), layout="constrained"), BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # the tables show any script
+        draw(ax=figure.subplots())
+        figure.savefig(png, format="png", dpi=_DPI)
+    source = "data:image/png;base64," + b64encode(png.getvalue()).decode()
+    return _tag("img", src=source, alt=description, width=str(round(96 * width)))
+
+# %% ../nbs/04_report.ipynb #4e68ae0b
 _LEADING = 4  # marked columns named in the overview
+_MAPPED = 40  # marked columns in the heat map
+_PLOTTED = 20  # candidates with a histogram, each of which costs two passes over the table
+_STEPS = (0.5, 1, 2)  # the path tries alpha and k at these multiples
+
+_COLUMNS_NOTE = (
+    "Each histogram shows the rows along the candidate's shift. A real group stands apart from the other rows; "
+    "a slice of a larger cloud adjoins them."
+)
+_STABILITY_NOTE = (
+    "The model was refitted on random halves of the rows. Recurs: how often a half marks the column again, with the "
+    "same sign. Held out: the shift and its standard error in the other half, which had no part in choosing the "
+    "column. A stable column recurs in most halves, and its held-out shift is clearly not zero. "
+    "This is a check, not a proof."
+)
+_PATH_NOTE = (
+    "Each cell is a fit with other bounds. Where it is pale, a smaller alpha or a larger k hardly changes the answer. "
+    "If the cell with this report's bounds is dark, try those of a paler one."
+)
 
 
 def _parameters(model: ListDecodableMean) -> dict[str, Any]:
@@ -91,12 +131,10 @@ def _overview(model: ListDecodableMean, summary: pd.DataFrame, selected: int | N
         leading = marks[marks["feature"].notna()][:_LEADING]
         shifts = ", ".join(f"{mark.feature} {mark.shift:+.3g}" for mark in leading.itertuples())
         link = _tag("a", f"Candidate {j}" + " (selected)" * (j == selected), href=f"#candidate-{j}")
-        rows.append(
-            [link, f"{marks['n_rows'].iloc[0]:,}", f"{marks['share'].iloc[0]:.1%}", shifts or "none: at the baseline"]
-        )
+        rows.append([link, f"{marks['n_rows'].iloc[0]:,}", f"{marks['share'].iloc[0]:.1%}", shifts or "none"])
     rows.append(["Unassigned", f"{(model.labels_ < 0).sum():,}", f"{(model.labels_ < 0).mean():.1%}", ""])
     note = (
-        f"Each candidate is a possible mean of a group that holds at least {100 * model.alpha:g}% of the rows and "
+        f"The search was for a group that holds at least {100 * model.alpha:g}% of the rows and "
         f"differs from the baseline in at most {model.k} columns. Other rows can imitate such a group, so the table "
         "alone cannot say which candidate is the one you want. Shifts are in the table's own units."
         + " The fast method is a heuristic."
@@ -110,26 +148,50 @@ def _overview(model: ListDecodableMean, summary: pd.DataFrame, selected: int | N
     ]
 
 
-def _details(j: int, marks: pd.DataFrame) -> list[_Markup]:
-    title = _tag("h3", f"Candidate {j}: {marks['n_rows'].iloc[0]:,} rows", id=f"candidate-{j}")
-    marks = marks[marks["feature"].notna()]
-    if marks.empty:
-        return [title, _tag("p", "No column is marked: these rows lie around the baseline.")]
-    rows = [
-        [m.feature, f"{m.baseline:.5g}", f"{m.mean:.5g}", f"{m.shift:+.4g}", f"{m.shift_in_sigmas:+.1f}"]
-        for m in marks.itertuples()
-    ]
-    return [
-        title,
-        _tag("div", _table(["Column", "Baseline", "Mean", "Shift", "In noise units"], rows), class_="beside"),
-    ]
+def _marked_columns(marks: pd.DataFrame) -> _Markup:
+    if marks["feature"].isna().all():
+        return _tag("p", "No column is marked: these rows lie around the baseline.")
+    header, rows = ["Column", "Baseline", "Mean", "Shift", "In noise units"], []
+    for m in marks.itertuples():
+        rows.append([m.feature, f"{m.baseline:.5g}", f"{m.mean:.5g}", f"{m.shift:+.4g}", f"{m.shift_in_sigmas:+.1f}"])
+        if "stable" in marks:
+            held_out = f"{m.held_out:+.3g} ± {m.standard_error:.2g}" if np.isfinite(m.held_out) else ""
+            rows[-1] += [f"{m.recurrence:.0%}", held_out, _tag("b", "yes") if m.stable else "no"]
+    return _table(header + ["Recurs", "Held out", "Stable"] * ("stable" in marks), rows)
+
+
+def _members(model: ListDecodableMean, X: Any, j: int, ax: Any) -> None:
+    plot_members(model, X, j, ax=ax).set_title("")  # the heading and the table beside it say the same
+
+
+def _details(model: ListDecodableMean, X: Any, summary: pd.DataFrame) -> list[_Markup]:
+    refitted = _STABILITY_NOTE if "stable" in summary else "Stability was not measured: it needs --refits."
+    parts = [_tag("h2", "Each candidate"), *(_tag("p", note, class_="note") for note in (_COLUMNS_NOTE, refitted))]
+    for j, marks in summary.groupby("candidate"):
+        size, beside = marks["n_rows"].iloc[0], [_marked_columns(marks)]
+        if size and j < _PLOTTED:
+            draw = partial(_members, model, X, j)
+            beside.append(_picture(draw, 4.6, 2.7, f"The members of candidate {j} against the other rows"))
+        parts += [
+            _tag("h3", f"Candidate {j}: {size:,} rows", id=f"candidate-{j}"),
+            _tag("div", *beside, class_="beside"),
+        ]
+    return parts
+
+
+def _path(model: ListDecodableMean, X: Any) -> list[_Markup]:
+    m, n = np.shape(X)
+    alphas = [min(1, max(model.alpha * step, 1 / m)) for step in _STEPS]
+    ks = [min(n, max(1, round(min(model.k, n) * step))) for step in _STEPS]
+    picture = _picture(partial(plot_path, parameter_path(model, X, alphas, ks)), 5.5, 2.8, "The path over alpha and k")
+    return [_tag("h2", "Do alpha and k matter?"), _tag("p", _PATH_NOTE, class_="note"), picture]
 
 
 def render_report(
     model: ListDecodableMean,
     X: Any,  # what the model was fitted on, or the `Table` that holds it
     *,
-    refits: bool = True,  # whether to refit for the stability and the path
+    refits: bool | None = None,  # whether to refit for the stability and the path; None does for the fast method
     selected: int | None = None,  # from `model.select`
     certificate: ListCertificate | None = None,  # from `model.certify`
     notices: Sequence[str] = (),  # warnings to show
@@ -140,7 +202,9 @@ def render_report(
     X, shape = X.X if isinstance(X, Table) else X, (len(model.labels_), model.n_features_in_)
     if np.shape(X) != shape:
         raise ValueError(f"X has the shape {np.shape(X)}, but the model was fitted on {shape}")
-    summary = model.summary(names)
+    summary, refits = model.summary(names), model.method == "fast" if refits is None else refits
+    if refits:
+        summary = summary.join(stability(model, X).drop(columns=["candidate", "feature", "shift"]))
     body = [
         _tag("h1", title),
         _tag("p", f"{shape[0]:,} rows by {shape[1]:,} columns. ldnotebook {version('ldnotebook')}.", class_="note"),
@@ -148,9 +212,11 @@ def render_report(
     if notices:
         body += [_tag("h2", "Warnings"), _tag("ul", *(_tag("li", line) for line in notices), class_="warnings")]
     body += _overview(model, summary, selected)
-    body.append(_tag("h2", "Each candidate"))
-    for j, marks in summary.groupby("candidate"):
-        body += _details(j, marks)
+    size = 4 + min(0.6 * len(model.means_), 7), max(2.4, 1.2 + 0.2 * min(summary["feature"].nunique(), _MAPPED))
+    draw = partial(plot_candidates, model, feature_names=names, max_features=_MAPPED)
+    body += [_picture(draw, *size, "Each candidate's shift in the marked columns"), *_details(model, X, summary)]
+    if refits:
+        body += _path(model, X)
     if certificate is not None:
         body += [_tag("h2", "Certificate"), _tag("pre", repr(certificate))]
     settings = [

@@ -102,7 +102,7 @@ def save_results(
     directory: str | os.PathLike[str],
     *,
     force: bool = False,  # whether to replace an earlier result
-    refits: bool = True,  # whether to refit for the report's stability and path
+    refits: bool | None = None,  # whether to refit for the report's stability and path; None does for the fast method
     selected: int | None = None,  # from `model.select`
     certificate: ListCertificate | None = None,  # from `model.certify`
     notices: Sequence[str] = (),  # warnings to keep with the result

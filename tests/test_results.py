@@ -74,7 +74,9 @@ def test_file_to_report_with_hostile_names_and_a_dropped_row():
 
     page = Page("out/report.html")
     assert {*HOSTILE, "Certificate", "left out the text column '<b>note'"} <= set(page.text)
+    assert {"Stable", "Do alpha and k matter?"} <= set(page.text)
     assert "script" not in page.tags
+    assert page.tags.count("img") == len(model.means_) + 2
     assert all(link.startswith(("data:image/png", "#")) for link in page.links)
 
 
