@@ -16,6 +16,7 @@ from sklearn.base import clone
 from ..fast.sample import sample_size
 from .estimator import ListDecodableMean
 from .stability import refit, subsample
+from .units import aligned
 from ..sparse.blocks import progress_bar
 
 # %% auto #0
@@ -45,7 +46,7 @@ def parameter_path(
     ks: Iterable[int] | None = None,  # likewise
     *,
     max_rows: int | None = None,  # None is as many as the loosest fit searches
-    random_state: Any = 0,
+    random_state: Any = 0,  # draws those rows; the fits use the model's own
 ) -> pd.DataFrame:
     """Fit every pair of `alphas` and `ks`, and measure how much each answer changes when the bounds are loosened."""
     model = model if hasattr(model, "means_") else clone(model).fit(X)
@@ -57,11 +58,13 @@ def parameter_path(
     if not ks or not all(isinstance(k, int | np.integer) and k >= 1 for k in ks):
         raise ValueError(f"ks must hold one or more whole numbers of at least 1, got {ks!r}")
     max_rows = sample_size(n, min(alphas), min(max(ks), n)) if max_rows is None else max_rows
-    table, seed = subsample(model, X, max_rows, rng)[0], int(rng.integers(2**32))
+    table = subsample(model, X, max_rows, rng)[0]
+    # As given, not as resolved: the fits then allow for the baseline's own error, as the model did.
+    baseline = aligned(model.baseline, table.names, "baseline")
 
     grid = list(product(sorted(set(alphas), reverse=True), sorted(set(ks))))
     fits = {
-        (alpha, k): refit(model, table, alpha=alpha, k=k, random_state=seed)
+        (alpha, k): refit(model, table, alpha=alpha, k=k, baseline=baseline)
         for alpha, k in progress_bar(model.progress, iterable=grid, desc="fitting", unit=" fits")
     }
     records = []

@@ -41,7 +41,7 @@ def subsample(model: ListDecodableMean, X: Any, max_rows: int, rng: np.random.Ge
 
 def refit(model: ListDecodableMean, table: Table, **changes: Any) -> ListDecodableMean:
     """A silent fit of `table`, in its units, with the model's parameters but for `changes`."""
-    fresh = clone(model).set_params(baseline=table.baseline, scale=table.scale, progress=False, **changes)
+    fresh = clone(model).set_params(baseline=table.baseline, scale=table.scale, progress=False).set_params(**changes)
     fresh.set_params(alpha=max(fresh.alpha, 1 / table.X.shape[0]))  # a group has at least one row
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # they would speak of unseen candidates
         return fresh.fit(table.X)
