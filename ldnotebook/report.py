@@ -104,7 +104,8 @@ _STABILITY_NOTE = (
 )
 _PATH_NOTE = (
     "Each cell is a fit with other bounds. Where it is pale, a smaller alpha or a larger k hardly changes the answer. "
-    "If the cell with this report's bounds is dark, try those of a paler one."
+    "If the cell with this report's bounds is dark, try those of a paler one. "
+    "The grey cell has no looser one to be compared with."
 )
 
 

@@ -116,7 +116,9 @@ def _read_text(path: Path, form: _Format, id: str | None) -> tuple[pd.DataFrame,
                 if line == first
                 else "add or remove cells"
             )
-            raise ValueError(f"line {line} has {len(row)} fields where the lines above have {expected}; {remedy}")
+            raise ValueError(
+                f"line {line} has {len(row)} field{'s' * (len(row) > 1)}, not {expected} as above; {remedy}"
+            )
     names = (names + [""] * len(body[0][1]))[: len(body[0][1])]
     with _open(path, form) as file:
         for _ in range(first - 1):
