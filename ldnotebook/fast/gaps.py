@@ -45,6 +45,7 @@ _COLUMNS_PER_MARK = 8  # room for the marked columns of several groups, and the 
 _MAX_COLUMNS = 128
 _ROWS_PER_COLUMN = 8  # with fewer, whitened noise has gaps in it
 _RIDGE = 0.02  # keeps whitening from blowing up columns that repeat one another
+_NATS_PER_COLUMN = 1.5  # Gaussian noise yields up to one, and flat noise a little more
 _MAX_GAPS = 4  # others are found in the next round
 _SAME_DIRECTION = 0.7  # cosine
 
@@ -63,7 +64,7 @@ def gap_view(profile: Profile, group_size: float, k: int, least_spread: float) -
     directions, gains, tails = _shift(B @ whiten, np.vstack([B.T[:_STARTS], -B.T[:_STARTS]]), cuts)
 
     chosen: list[int] = []
-    needed = max(len(columns) + 2 * math.log(n), gains.max() / 2)
+    needed = max(_NATS_PER_COLUMN * len(columns) + 2 * math.log(n), gains.max() / 2)
     for j in np.argsort(-gains)[: np.count_nonzero(gains >= needed)]:
         if len(chosen) < _MAX_GAPS and (np.abs(directions[chosen] @ directions[j]) < _SAME_DIRECTION).all():
             chosen.append(j)

@@ -53,7 +53,7 @@ def _merge(cloud: Cloud, R: np.ndarray) -> np.ndarray:
     return (into == np.unique(into)[:, None]) @ R
 
 # %% ../../nbs/fast/06_merge.ipynb #e1a7cebe
-_MAX_LEAK = 0.15  # the tail of exponential noise leaks about a quarter of its rows, a cloud around a group 0.02
+_MAX_LEAK = 0.12  # slices of skewed noise leak this share of their rows or more, a cloud around a group about 0.02
 _MIN_SEPARATION = 2.8  # in units of the wider group; the two halves of one Gaussian are 2.65 apart
 
 
@@ -76,6 +76,7 @@ def _absorb(cloud: Cloud, R: np.ndarray) -> np.ndarray:
 
 # %% ../../nbs/fast/06_merge.ipynb #2283729d
 _EM_STEPS = 4  # between merges; merging does more for the fit than further steps would
+_PATIENT_STEPS = 16  # overlapping groups converge slowly
 _STILL = 0.01  # EM stops early when no group exchanges more than this share of its rows
 _CORE = 3  # a group fills about this many times the volume of its densest half
 
@@ -95,9 +96,9 @@ def without_small(R: np.ndarray, least: float) -> np.ndarray:
 
 def settle(cloud: Cloud, R: np.ndarray, least: float) -> np.ndarray:
     """Refit and join the groups `R` until all are distinct, and have at least `least` rows."""
-    R = without_small(R, least)
+    R, steps = without_small(R, least), _EM_STEPS
     while True:
-        for _ in range(_EM_STEPS):
+        for _ in range(steps):
             before, R = R, Mixture.fit(cloud, R).responsibilities(cloud.points)
             moved = np.abs(R - before).sum(axis=1) / before.sum(axis=1)
             R = without_small(R, least)
@@ -105,6 +106,9 @@ def settle(cloud: Cloud, R: np.ndarray, least: float) -> np.ndarray:
                 break
         if len(R) == 1:
             return R
-        count, R = len(R), _merge(cloud, R)
-        if len(R) == count and len(R := _absorb(cloud, R)) == count:
+        if len(joined := _merge(cloud, R)) < len(R):
+            R, steps = joined, _EM_STEPS
+        elif len(joined := _absorb(cloud, R)) == len(R):
             return R
+        else:  # a half-fitted group looks like a flank, so EM gets more time before one is absorbed
+            R, steps = (R, _PATIENT_STEPS) if steps == _EM_STEPS else (joined, _EM_STEPS)

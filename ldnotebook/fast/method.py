@@ -25,6 +25,7 @@ __all__ = ['Grouping', 'describe', 'round_once', 'find_groups']
 # %% ../../nbs/fast/10_method.ipynb #365586b9
 _SMALLEST = 1 / 8  # of a group of alpha m rows: smaller clumps of outliers next to the inliers move their mean little
 _MIN_ROWS = 3  # fewer have no shape
+_WHOLE = 0.75  # of a group: a rough split leaves at least this much of it together
 _MIN_PIECES = 6  # a cover has neighbourhoods small enough for this many
 
 
@@ -53,17 +54,21 @@ def _attempts(
     sample: Sample, rows: np.ndarray, group_size: float, k: int, rng: np.random.Generator
 ) -> Iterator[list[np.ndarray]]:
     """Ways to split `rows` into two or more groups."""
+
+    def useful(parts: list[np.ndarray]) -> bool:
+        return len(parts) > 1 and (len(rows) >= 2 * group_size or max(map(len, parts)) >= _WHOLE * group_size)
+
     profile, least = Profile(sample.Z[rows]), _least(group_size)
     cloud = spread_view(profile, sample.least_spread)(profile.rows)
     cores = cover(cloud.points, _neighbourhood(group_size, len(rows)), rng)
-    if len(parts := _members(settle(cloud, widen(cloud, cores), least))) > 1:
+    if useful(parts := _members(settle(cloud, widen(cloud, cores), least))):
         del profile  # as large as the rows themselves, and seldom needed again
         yield [rows[part] for part in parts]
         profile = Profile(sample.Z[rows])
     if gaps := gap_view(profile, group_size, k, sample.least_spread):
         parts = _members(settle(gaps[0](profile.rows), gaps[1], least))
         del profile
-        if len(parts) > 1:
+        if useful(parts):
             yield [rows[part] for part in parts]
 
 # %% ../../nbs/fast/10_method.ipynb #5caba9a5
@@ -79,12 +84,13 @@ class Grouping:
 
     view: View
     mixture: Mixture
+    doubt: np.ndarray  # for each group, the share of its rows that could as well belong to another
 
 
 def describe(sample: Sample, members: np.ndarray) -> Grouping:
     """Describe the groups that the rows of `members` indicate, without changing them."""
-    view = joint_view(sample.Z, sample.Z**2, members, sample.least_spread)
-    return Grouping(view, Mixture.fit(view(sample.Z), members))
+    view, cloud = joint_view(sample.Z, sample.Z**2, members, sample.least_spread)
+    return Grouping(view, Mixture.fit(cloud, members), np.zeros(len(members)))
 
 
 def round_once(sample: Sample, alpha: float, rng: np.random.Generator) -> np.ndarray:
@@ -101,7 +107,6 @@ def find_groups(
     """Split and regroup until nothing splits, from all rows that survive pruning or from the groups `start`."""
     Z, m = sample.Z, len(sample.Z)
     squares, least, kept = Z * Z, _least(alpha * m), prune(Z, alpha, rng)
-    norms = squares @ np.ones(Z.shape[1], Z.dtype)
     R = kept[None].astype(float) if start is None else start
     tried: list[tuple[np.ndarray, Iterator[list[np.ndarray]]]] = []
 
@@ -122,10 +127,10 @@ def find_groups(
             break
         R = _indicator(parts, m)
         for _ in range(_REGROUPINGS):
-            view = joint_view(Z, squares, R, sample.least_spread)
-            cloud = view.cloud(Z @ view.basis, norms)
+            view, cloud = joint_view(Z, squares, R, sample.least_spread)
             R = settle(cloud, R, least)
     for _ in range(_FINAL_STEPS):
         mixture = Mixture.fit(cloud, R).hollowed(cloud, R)
-        R = without_small(mixture.responsibilities(cloud.points), least)
-    return Grouping(view, mixture)
+        final = mixture.responsibilities(cloud.points)
+        R = without_small(final, least)
+    return Grouping(view, mixture, (final * (1 - final)).sum(axis=1) / np.maximum(final.sum(axis=1), 1))

@@ -81,6 +81,11 @@ class Mixture:
         values, axes = np.linalg.eigh(moments.covariances)
         return cls(moments.sizes, moments.means, shapes(moments, values[:, ::-1])[0], axes[:, :, ::-1])
 
+    @property
+    def radius(self) -> float:
+        """The Mahalanobis distance beyond which a group claims no row."""
+        return math.sqrt(self.means.shape[1]) + _RADIUS
+
     def distances(self, points: np.ndarray) -> np.ndarray:
         """Squared Mahalanobis distances, (L, m): those of a round group, less a term for each long axis."""
         base = self.variances[:, -1:]
@@ -103,7 +108,7 @@ class Mixture:
         else:
             a = self.hollow[:, None]
             R = height + a * np.log(a / d) - gammaln(a) + (a - d / 2) * np.log(np.maximum(D, _NEGLIGIBLE)) - a / d * D
-        inside = (math.sqrt(d) + _RADIUS) ** 2 > D
+        inside = self.radius**2 > D
         R = np.where(inside, R, -np.finfo(np.float32).max)
         R -= R.max(axis=0)
         np.exp(np.maximum(R, _MIN_EXPONENT, out=R), out=R)

@@ -6,10 +6,12 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from .view import View, principal_directions
+from .mixture import Moments
+from .view import Cloud, View, principal_directions
 
 # %% auto #0
 __all__ = ['joint_view']
@@ -18,11 +20,12 @@ __all__ = ['joint_view']
 _SCREENED = 128  # columns searched for long axes
 _MAX_AXES = 12
 _CLIP = 4  # of a group's spread: rare wild entries make no axis
+_ROUND = 0.25  # the quantile of the average shape's variances down to which its axes are squeezed
 _MIN_WEIGHT = 0.1  # of the typical variance: a column that is constant within groups must not take over a direction
 
 
-def joint_view(Z: np.ndarray, squares: np.ndarray, R: np.ndarray, least_spread: float) -> View:
-    """The view that tells the groups `R` apart. `squares` is `Z**2`."""
+def _directions(Z: np.ndarray, squares: np.ndarray, R: np.ndarray) -> np.ndarray:
+    """The directions between and within the groups `R`, as columns."""
     R = R[np.argsort(-R.sum(axis=1), kind="stable")]
     sizes, n, eps = R.sum(axis=1, keepdims=True), Z.shape[1], float(np.finfo(Z.dtype).eps)
     average = (R / sizes).astype(Z.dtype)
@@ -47,4 +50,15 @@ def joint_view(Z: np.ndarray, squares: np.ndarray, R: np.ndarray, least_spread: 
     within[columns] = axes
 
     between /= pooled + _MIN_WEIGHT * (np.median(pooled) or 1)
-    return View.spanning(np.c_[between.T, within].astype(Z.dtype), least_spread)
+    return np.c_[between.T, within].astype(Z.dtype)
+
+# %% ../../nbs/fast/08_regroup.ipynb #8adebcc4
+def joint_view(Z: np.ndarray, squares: np.ndarray, R: np.ndarray, least_spread: float) -> tuple[View, Cloud]:
+    """The view that tells the groups `R` apart, and the rows in it. `squares` is `Z**2`."""
+    view = View.spanning(_directions(Z, squares, R), least_spread)
+    cloud = view.cloud(Z @ view.basis, squares @ np.ones(Z.shape[1], Z.dtype))
+    groups = Moments.of(cloud, R)
+    shapes = groups.covariances + groups.blurs[:, None, None] * np.eye(cloud.points.shape[1])
+    variances, axes = np.linalg.eigh(np.einsum("g,gij->ij", groups.sizes / np.einsum("gii->g", shapes), shapes))
+    squeeze = axes * np.sqrt(np.minimum(np.quantile(variances, _ROUND) / variances, 1))
+    return replace(view, squeeze=squeeze), replace(cloud, points=cloud.points @ squeeze)

@@ -80,6 +80,8 @@ class Profile:
 _MAX_ENTRIES = 2**24  # 128 MB in float64; the search holds about five such arrays
 _MIN_COLUMNS = 1024  # room for the marked columns of many groups, however many rows the sample has
 _GRAIN_ROWS = 128  # enough to meet the neighbouring values of a discrete column
+_UNEVEN = 3  # steps may differ this much, as for logarithms of counts; a wider one is a gap between groups
+_GRAIN_SPREAD = 0.4  # of a step: the least spread at which two neighbouring values do not pass for two groups
 _ROUNDING_STEPS = 4  # a few operations each move a value by up to one rounding step
 
 
@@ -94,9 +96,13 @@ def column_groups(m: int, columns: np.ndarray) -> list[np.ndarray]:
 
 
 def _grain(Z: np.ndarray) -> float:
-    steps = np.diff(np.sort(Z[:: -(len(Z) // -_GRAIN_ROWS)], axis=0), axis=0)
-    least = steps.min(axis=0, where=steps > 0, initial=np.inf)
-    return float(np.median(np.where(least < np.inf, least, 0)))
+    """In a typical column, the step from the middle value to the next one."""
+    values = np.sort(Z[:: -(len(Z) // -_GRAIN_ROWS)], axis=0)
+    middle, least = (
+        steps.min(axis=0, where=steps > 0, initial=np.inf)
+        for steps in (np.abs(values - values[len(values) // 2]), np.diff(values, axis=0))
+    )
+    return float(np.median(np.where(least < np.inf, np.minimum(middle, _UNEVEN * least), 0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,4 +136,4 @@ def draw_sample(table: Table, rows: np.ndarray, eps: np.ndarray) -> Sample:
     if len(columns) == 0:
         return Sample(np.zeros((m, 0), table.dtype), columns, varies, 0)
     whole = len(columns) == n and len(parts) == 1 and n <= room
-    return Sample(Z if whole else block.dense(columns), columns, varies, float(np.median(grains)) / 2)
+    return Sample(Z if whole else block.dense(columns), columns, varies, _GRAIN_SPREAD * float(np.median(grains)))

@@ -37,6 +37,7 @@ class View:
     basis: np.ndarray  # (n, d), in the table's precision
     radial: bool
     least_spread: float
+    squeeze: np.ndarray | None = None  # a square matrix that is applied to the coordinates last
 
     @classmethod
     def spanning(cls, directions: np.ndarray, least_spread: float, radial: bool = True) -> View:
@@ -52,7 +53,9 @@ class View:
     def points(self, projected: np.ndarray, norms: np.ndarray) -> np.ndarray:
         """The coordinates of rows, from their products with the basis and their squared lengths."""
         Y = projected.astype(float)
-        return np.c_[Y, np.sqrt(2 * np.maximum(norms - np.einsum("ij,ij->i", Y, Y), 0))] if self.radial else Y
+        if self.radial:
+            Y = np.c_[Y, np.sqrt(2 * np.maximum(norms - np.einsum("ij,ij->i", Y, Y), 0))]
+        return Y if self.squeeze is None else Y @ self.squeeze
 
     def cloud(self, projected: np.ndarray, norms: np.ndarray) -> Cloud:
         eps = max(_ROUNDING * float(np.finfo(self.basis.dtype).eps), _MIN_EPS)

@@ -16,7 +16,7 @@ from ..fast.sample import Sample
 from ..sparse.blocks import Block, Table
 
 # %% auto #0
-__all__ = ['Rule', 'Groups', 'finish', 'mark', 'shortlist']
+__all__ = ['Rule', 'Groups', 'finish', 'owners', 'mark', 'shortlist']
 
 # %% ../../nbs/model/03_assignment.ipynb #1a8100ce
 @dataclass(frozen=True, eq=False)
@@ -69,6 +69,15 @@ class Groups:
     def rows(self) -> np.ndarray:
         return np.bincount(self.labels + 1, minlength=len(self.sizes) + 1)[1:]
 
+    def joined(self, owner: np.ndarray) -> Groups:
+        """Each group added to its owner. Those that had another owner are left empty."""
+        weights = (owner == np.arange(len(owner))[:, None]) * self.sizes
+        sizes = weights.sum(axis=1)
+        weights /= np.where(sizes > 0, sizes, 1)[:, None]
+        centres = weights @ self.centres
+        variances = weights @ (self.variances + (self.centres - centres[owner]) ** 2)
+        return Groups(np.r_[owner, -1][self.labels], sizes, centres, variances)
+
     def spreads(self, varies: np.ndarray) -> np.ndarray:
         """Each group's standard deviation, as a root mean square over the columns that vary."""
         return np.sqrt(self.variances @ varies / max(varies.sum(), 1))
@@ -83,18 +92,39 @@ def finish(rule: Rule, table: Table, sample: Sample) -> tuple[Rule, Groups]:
     groups, m = Groups.of(rule, table), table.X.shape[0]
     if (grouping := rule.grouping) is None or len(sample.Z) == m:
         return rule, groups
-    R = grouping.mixture.responsibilities(grouping.view(sample.Z).points)
-    doubt = _DOUBT_TO_ERROR * (R * (1 - R)).sum(axis=1) / np.maximum(R.sum(axis=1), 1)
+    doubt = _DOUBT_TO_ERROR * grouping.doubt
     remainder = doubt * np.sqrt(m / len(sample.Z))
     for _ in range(_MAX_PASSES - 1):
         if remainder.max() < 1:
             break
-        means = grouping.mixture.means.copy()
-        means[:, : rule.basis.shape[1]] = groups.centres @ rule.basis
-        mixture = replace(grouping.mixture, means=means, sizes=np.maximum(groups.sizes, 1))
+        squeeze = (
+            grouping.view.squeeze if grouping.view.squeeze is not None else np.eye(grouping.mixture.means.shape[1])
+        )
+        means = grouping.mixture.means @ np.linalg.inv(squeeze)
+        means[:, : rule.basis.shape[1]] = groups.centres @ rule.basis  # the radius stays as it is
+        mixture = replace(grouping.mixture, means=means @ squeeze, sizes=np.maximum(groups.sizes, 1))
         rule = replace(rule, grouping=replace(grouping, mixture=mixture))
         groups, remainder = Groups.of(rule, table), remainder * doubt
     return rule, groups
+
+# %% ../../nbs/model/03_assignment.ipynb #6377495c
+_SHORT = 0.95  # of alpha m rows, even counting twice those in doubt: heavy tails put a few percent beyond the radius
+_CORE = 0.5  # of alpha m rows: smaller pieces are fragments
+
+
+def owners(rule: Rule, groups: Groups, alpha: float) -> np.ndarray:
+    """For each group, itself or the short core of which it is the trail."""
+    share, owner = groups.sizes / (alpha * len(groups.labels)), np.arange(len(groups.sizes))
+    if (grouping := rule.grouping) is None:
+        return owner
+    mixture, held = grouping.mixture, share * (1 + 2 * grouping.doubt)
+    distances = np.where(share >= _CORE, mixture.distances(mixture.means), np.inf)  # in each fragment's own spread
+    for fragment in np.argsort(distances.min(axis=1), kind="stable"):
+        core = distances[fragment].argmin()
+        if share[fragment] < _CORE and distances[fragment, core] < mixture.radius**2 and held[core] < _SHORT:
+            owner[fragment] = core
+            held[core] += share[fragment]
+    return owner
 
 # %% ../../nbs/model/03_assignment.ipynb #26efc3ce
 _MIN_SHARE = 1 / 4  # of alpha: inliers that lost some rows to a neighbour still make the list

@@ -22,7 +22,7 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, v
 
 from ..fast.method import describe, find_groups, round_once
 from ..fast.sample import Sample, draw_rows, draw_sample, sample_size
-from .assignment import Groups, Rule, finish, mark, shortlist
+from .assignment import Groups, Rule, finish, mark, owners, shortlist
 from .input import as_table, precision
 from .radii import ListCertificate, certify_candidates
 from .units import aligned, resolve_units
@@ -94,7 +94,7 @@ def _warn_if_dense(centres: np.ndarray, errors: np.ndarray, k: int) -> None:
         warnings.warn(
             f"Truncation to k={k} columns discards most of the shift of candidate "
             f"{', '.join(map(str, np.flatnonzero(dense)))}, which is not sparse against this baseline. "
-            'Give a baseline (such as "median"), or a larger k.',
+            'If that candidate matters, use a larger k, or another baseline (such as "median", or control rows).',
             stacklevel=3,
         )
 
@@ -170,7 +170,9 @@ class ListDecodableMean(ClusterMixin, TransformerMixin, BaseEstimator):
         elif members is not None:
             grouping = describe(sample, members)
         rule = Rule.of(grouping, sample)
-        rule, groups = finish(rule, table, sample) if self.refine else (rule, Groups.of(rule, table))
+        rule, groups = finish(rule, table, sample)
+        owner = owners(rule, groups, self.alpha) if self.refine else np.arange(len(groups.sizes))
+        groups = groups.joined(owner)
 
         shifts, errors = mark(groups, sample.varies, units.error, k)
         spreads, centres = groups.spreads(sample.varies), groups.centres
@@ -182,8 +184,9 @@ class ListDecodableMean(ClusterMixin, TransformerMixin, BaseEstimator):
 
         self._check_columns(X, table, reset=True)
         self._rule, self._units, self._shifts, self._names = rule, units, shifts[order], table.names
-        self._places = np.full(len(shifts) + 1, -1)  # the last entry serves the label -1
-        self._places[order] = np.arange(len(order))
+        places = np.full(len(shifts), -1)
+        places[order] = np.arange(len(order))
+        self._places = np.r_[places[owner], -1]  # the last entry serves the label -1
         self.baseline_, self.scale_ = units.baseline, units.scale
         self.means_ = units.baseline + shifts[order] * units.scale
         self.labels_, self.weights_ = self._places[groups.labels], groups.rows[order] / m
@@ -247,12 +250,15 @@ class ListDecodableMean(ClusterMixin, TransformerMixin, BaseEstimator):
         return np.array([f"listdecodablemean{j}" for j in range(len(self.means_))], dtype=object)
 
     def select(self, X_trusted: Any) -> int:
-        """The index of the candidate nearest to the mean of a few rows that are known to be inliers."""
+        """The candidate to which most of a few known inliers belong, or else the one nearest to their mean."""
         check_is_fitted(self)
         if np.ndim(X_trusted) == 1:
             X_trusted = X_trusted.to_frame().T if isinstance(X_trusted, pd.Series) else np.asarray(X_trusted)[None]
-        mean = self._units(aligned(X_trusted, self._names, "X_trusted")).mean(axis=0)
-        return int(np.square(self._shifts - mean).sum(axis=1).argmin())
+        Z = self._units(aligned(X_trusted, self._names, "X_trusted"))
+        votes = np.bincount(self._places[self._rule.labels(as_table(Z))] + 1, minlength=2)[1:]
+        if 2 * votes.max() > len(Z):
+            return int(votes.argmax())
+        return int(np.square(self._shifts - Z.mean(axis=0)).sum(axis=1).argmin())
 
     def summary(self, feature_names: Sequence[Any] | None = None) -> pd.DataFrame:
         """A row for each candidate and marked column, strongest first. With no marked column, `feature` is None."""

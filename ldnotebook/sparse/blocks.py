@@ -35,7 +35,7 @@ class Block:
             self._values = entries = (
                 np.asarray(rows, table.dtype) - near if near.any() else np.asarray(rows, table.dtype)
             )
-        # Fill values such as 1e36 are outliers like any other, but their squares must not overflow.
+        # Fill values such as 1e36 are outliers like any other. They are clipped, or their squares would overflow.
         limit = np.finfo(table.dtype).max ** 0.4
         if not -limit <= entries.min(initial=0) <= entries.max(initial=0) <= limit:
             table._refuse_non_finite(rows)

@@ -1,0 +1,85 @@
+"""A result does not depend on what holds the table, and tables that do not fit are never made whole."""
+
+import tracemalloc
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster, get_task_stream
+from scipy import sparse
+
+from ldnotebook import ListDecodableMean
+from ldnotebook.sparse.contamination import plant
+
+# More rows than are searched, so that the passes over all rows matter.
+PROBLEM = plant("decoys", m=4000, n=50, k=3, alpha=0.25)
+X = np.where(np.abs(PROBLEM.X) > 0.7, PROBLEM.X, 0)
+UNITS = [{}, {"baseline": "median", "scale": "robust"}, {"baseline": np.full(50, 0.1), "scale": np.linspace(1, 2, 50)}]
+
+
+def assert_as_dense(table, dense=X, **options):
+    reference, model = (ListDecodableMean(0.2, 3, **options).fit(t) for t in (dense, table))
+    np.testing.assert_allclose(model.means_, reference.means_, atol=1e-4 if dense.dtype == np.float32 else 1e-9)
+    np.testing.assert_array_equal(model.labels_, reference.labels_)
+    np.testing.assert_array_equal(model.predict(table), reference.labels_)
+    np.testing.assert_allclose(model.transform(table), reference.transform(dense), atol=1e-3)
+    assert len(model.means_) == 4
+
+
+def wide_indices(X):
+    table = sparse.csr_array(X)
+    table.indices, table.indptr = table.indices.astype(np.int64), table.indptr.astype(np.int64)
+    return table
+
+
+@pytest.mark.parametrize("options", UNITS)
+@pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array, wide_indices])
+def test_sparse(container, options):
+    assert_as_dense(container(X), **options)
+
+
+def test_sparse_float32():
+    assert_as_dense(sparse.csr_array(X.astype(np.float32)), X.astype(np.float32), **UNITS[2])
+
+
+def test_memmap(tmp_path):
+    np.save(tmp_path / "table.npy", X)
+    assert_as_dense(np.load(tmp_path / "table.npy", mmap_mode="r"), **UNITS[1])
+
+
+@pytest.mark.parametrize("chunks", [(4000, 50), (333, 17), ((0, 3999, 1), (50,))])
+def test_dask_chunking(chunks):
+    assert_as_dense(da.from_array(X, chunks=chunks), **UNITS[1])
+
+
+def test_dask_runs_on_the_users_cluster():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(processes=True, **options) as cluster, Client(cluster), get_task_stream() as stream:
+        assert_as_dense(da.from_array(X, chunks=(250, 50)))
+    assert len({task["worker"] for task in stream.data if "scan_chunk" in str(task["key"])}) == 2
+
+
+def test_dask_of_unknown_size_is_refused():
+    table = da.from_array(X, chunks=1000)
+    with pytest.raises(ValueError, match="known"):
+        ListDecodableMean().fit(table[table[:, 0] > 0])
+
+
+def test_a_bad_cell_outside_the_sample_is_found():
+    table = X.copy()
+    table[3999, 4] = np.inf
+    for container in (np.array, sparse.csr_array, da.from_array):
+        with pytest.raises(ValueError, match="column 4 contains infinity"):
+            ListDecodableMean(0.45, 3).fit(container(table))
+
+
+def test_a_sparse_table_with_a_baseline_is_never_made_dense():
+    m, n, rng = 200_000, 1000, np.random.default_rng(0)
+    marks = sparse.csr_array((rng.normal(6, 1, m // 2), (np.arange(m // 2) // 2, np.arange(m // 2) % 2)), shape=(m, n))
+    table = sparse.random_array((m, n), density=0.002, rng=rng, format="csr") + marks
+    tracemalloc.start()
+    model = ListDecodableMean(0.25, 2, baseline=np.full(n, 0.001)).fit(table)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * m * n / 10
+    assert np.linalg.norm(model.means_[:, :2] - 6, axis=1).min() < 0.05

@@ -1,0 +1,33 @@
+"""A wheel built from the source distribution holds the whole package, and runs outside the checkout."""
+
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def run(*arguments, cwd):
+    return subprocess.run([sys.executable, *arguments], cwd=cwd, check=True, capture_output=True, text=True).stdout
+
+
+def test_wheel(tmp_path):
+    source, installed = tmp_path / "source", tmp_path / "installed"
+    shutil.copytree(ROOT / "ldnotebook", source / "ldnotebook")
+    for name in ("setup.py", "settings.ini", "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    run("-m", "build", "--no-isolation", cwd=source)
+    with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
+        wheel.extractall(installed)
+    modules = {path.relative_to(source) for path in (source / "ldnotebook").rglob("*.py")}
+    assert all((installed / name).exists() for name in [*modules, "ldnotebook/py.typed"])
+    assert "ldnotebook = ldnotebook.cli:main" in next(installed.glob("*.dist-info/entry_points.txt")).read_text()
+    output = run("-c", "import ldnotebook.cli as cli; print(cli.__file__); cli.main(['demo'])", cwd=installed)
+    assert output.startswith(str(installed)) and "k-means" in output
+
+
+def test_importing_leaves_the_heavy_libraries_alone():
+    loaded = run("-c", "import sys, ldnotebook; print(*sys.modules)", cwd=ROOT).split()
+    assert not {"cvxpy", "networkx", "matplotlib", "dask", "anndata", "nbdev", "fastcore"} & set(loaded)
