@@ -81,6 +81,14 @@ def test_true_columns_are_stable_and_fillers_are_not(refine):
     assert set(table.feature[table.stable & (table.candidate == model.select(X[PROBLEM.inliers]))]) == set(TRUE)
 
 
+@pytest.mark.parametrize("baseline", ["zero", "median"])
+def test_a_column_that_alone_marks_its_group_is_held_out_at_full_size(baseline):
+    lone = plant("background", m=1000, n=10, k=1, alpha=0.1, signal=15)
+    model = ListDecodableMean(0.1, 1, baseline=baseline).fit(lone.X)
+    (row,) = stability(model, lone.X, n_splits=1).query("stable").itertuples()
+    assert abs(row.held_out - (lone.mean - model.baseline_)[row.feature]) < 3 * row.standard_error < 0.6
+
+
 def test_stability_follows_the_summary_and_its_seed(model):
     table = stability(model, X, n_splits=1, feature_names=NAMES)
     pd.testing.assert_frame_equal(table.iloc[:, :3], model.summary(NAMES)[["candidate", "feature", "shift"]])

@@ -65,19 +65,23 @@ def _overwritten(rows: Any, column: int, value: float, dtype: np.dtype) -> Any:
     return rows + sparse.csr_array((np.full(m, value, dtype), np.full(m, column), np.arange(m + 1)), shape=rows.shape)
 
 
-def _measure(fit: ListDecodableMean, j: int, columns: np.ndarray, held: Table) -> np.ndarray:
-    """For each of these marked columns of candidate `j`: the blind mean in `held`, its variance, and its rows."""
+def _average(values: np.ndarray) -> tuple[float, float, float]:
+    """The mean, its variance, and the number of values."""
+    return (values.mean(), values.var(ddof=1) / len(values), len(values)) if len(values) > 1 else (np.nan,) * 3
+
+
+def _measure(fit: ListDecodableMean, j: int, columns: np.ndarray, held: Table, members: np.ndarray) -> np.ndarray:
+    """For each of these marked columns of candidate `j`: its `_average` over the `members` of `held`, and blind."""
     shifts = np.vstack([(fit.means_ - held.baseline) / held.scale, np.zeros(len(held.scale))])
-    marked, found = np.flatnonzero(shifts.any(axis=0)), np.full((len(columns), 3), np.nan)
+    marked, found = np.flatnonzero(shifts.any(axis=0)), np.empty((len(columns), 2, 3))
     Z = Block(held.X, held).dense(marked).astype(float)
     for i, column in enumerate(columns):
         blind = shifts[:, marked] * (marked != column)
         nearness = Z @ blind.T - np.square(blind).sum(axis=1) / 2
-        if not len(pool := np.flatnonzero(nearness[:, j] >= nearness.max(axis=1))):
-            continue
-        labels = fit.predict(_overwritten(held.X[pool], column, fit.means_[j, column], held.dtype))
-        if len(values := Z[pool[labels == j], np.searchsorted(marked, column)]) > 1:
-            found[i] = values.mean(), values.var(ddof=1) / len(values), len(values)
+        if len(pool := np.flatnonzero(nearness[:, j] >= nearness.max(axis=1))):
+            pool = pool[fit.predict(_overwritten(held.X[pool], column, fit.means_[j, column], held.dtype)) == j]
+        values = Z[:, np.searchsorted(marked, column)]
+        found[i] = _average(values[members]), _average(values[pool])
     return found
 
 # %% ../../nbs/model/06_stability.ipynb #152dfcc6
@@ -108,23 +112,27 @@ def stability(
     splits = [np.array_split(rng.permutation(len(labels)), 2) for _ in range(n_splits if len(labels) > 1 else 0)]
     turns = [(np.sort(split[i]), np.sort(split[1 - i])) for split in splits for i in (0, 1)]
     overlap, recurs = np.zeros((2, 2 * n_splits, len(result)))
-    found = np.full((2 * n_splits, len(result), 3), np.nan)
+    found = np.full((2 * n_splits, len(result), 2, 3), np.nan)
     for turn, (own, other) in enumerate(progress_bar(model.progress, iterable=turns, desc="refitting", unit=" fits")):
         fit, held = refit(model, table.take(own), random_state=int(rng.integers(2**32))), table.take(other)
         overlaps = _overlaps(labels[own], fit.labels_, (len(model.means_), len(fit.means_)))
         match, overlap[turn] = overlaps.argmax(axis=1)[owner], overlaps.max(axis=1)[owner]
         recurs[turn] = again = (overlap[turn] > 0) & (sign * (fit.means_ - fit.baseline_)[match, column] > 0)
+        given = fit.predict(held.X)
         for j in np.unique(match[again]):
-            found[turn, again & (match == j)] = _measure(fit, j, column[again & (match == j)], held)
+            found[turn, again & (match == j)] = _measure(fit, j, column[again & (match == j)], held, given == j)
 
     mean, variance, rows = np.ma.masked_invalid(found).mean(axis=0).filled(np.nan).T
     raw = replace(table, baseline=np.zeros(n), scale=np.ones(n))
     units = resolve_units(raw, precision(X, table), model.baseline, model.scale_, rng)
     error = np.sqrt(variance + units.error[column] ** 2)
+    with np.errstate(divide="ignore", invalid="ignore"):  # a group may have no spread
+        score = sign * mean / error
     return result.assign(
         overlap=overlap.mean(axis=0),
         recurrence=recurs.mean(axis=0),
-        held_out=mean * model.scale_[column],
-        standard_error=error * model.scale_[column],
-        stable=(recurs.mean(axis=0) >= _RECURRENCE) & (sign * mean > -stdtrit(rows - 1, _TAIL) * error),
+        held_out=mean[0] * model.scale_[column],
+        standard_error=error[0] * model.scale_[column],
+        blind_score=score[1],
+        stable=(recurs.mean(axis=0) >= _RECURRENCE) & (score > -stdtrit(rows - 1, _TAIL)).all(axis=0),
     )
