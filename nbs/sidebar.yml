@@ -1,0 +1,82 @@
+website:
+  sidebar:
+    contents:
+      - text: Start here
+        href: index.ipynb
+      - section: Tutorials
+        contents:
+          - tutorials/01_first_steps.ipynb
+          - tutorials/02_digits.ipynb
+          - tutorials/03_crowd.ipynb
+          - tutorials/04_limits.ipynb
+      - api.ipynb
+      - benchmarks.ipynb
+      - section: Sparse means
+        contents:
+          - sparse/01_truncation.ipynb
+          - sparse/02_moments.ipynb
+          - sparse/03_reduction.ipynb
+          - sparse/04_contamination.ipynb
+          - sparse/05_blocks.ipynb
+      - section: Sum of squares
+        contents:
+          - sos/01_proofs.ipynb
+          - sos/02_pseudoexpectations.ipynb
+          - sos/03_certificates.ipynb
+          - sos/04_oracle.ipynb
+          - sos/05_certify.ipynb
+          - sos/06_concentration.ipynb
+      - section: The pair filter
+        contents:
+          - pairs/01_filter.ipynb
+          - pairs/02_martingale.ipynb
+          - pairs/03_clique_bound.ipynb
+          - pairs/04_overlap_graph.ipynb
+          - pairs/05_densification.ipynb
+          - pairs/06_rounding.ipynb
+          - pairs/07_algorithm.ipynb
+      - section: Resilience
+        contents:
+          - resilience/01_mixtures.ipynb
+          - resilience/02_resilience.ipynb
+          - resilience/03_cover.ipynb
+          - resilience/04_clustering.ipynb
+      - section: Hardness
+        contents:
+          - hardness/01_moment_matching.ipynb
+          - hardness/02_hidden_direction.ipynb
+          - hardness/03_statistical_queries.ipynb
+          - hardness/04_reduction.ipynb
+          - hardness/05_low_degree.ipynb
+          - hardness/06_two_halves.ipynb
+      - section: The fast method
+        contents:
+          - fast/01_sample.ipynb
+          - fast/02_prune.ipynb
+          - fast/03_view.ipynb
+          - fast/04_cover.ipynb
+          - fast/05_mixture.ipynb
+          - fast/06_merge.ipynb
+          - fast/07_gaps.ipynb
+          - fast/08_regroup.ipynb
+          - fast/09_marks.ipynb
+          - fast/10_method.ipynb
+      - section: The estimator
+        contents:
+          - model/01_input.ipynb
+          - model/02_units.ipynb
+          - model/03_assignment.ipynb
+          - model/04_radii.ipynb
+          - model/05_estimator.ipynb
+          - model/06_stability.ipynb
+          - model/07_path.ipynb
+      - section: Files and reports
+        contents:
+          - 01_columns.ipynb
+          - 02_sheets.ipynb
+          - 03_tables.ipynb
+          - 04_plots.ipynb
+          - 05_annotate.ipynb
+          - 06_report.ipynb
+          - 07_results.ipynb
+          - 08_cli.ipynb
