@@ -22,21 +22,26 @@ _STEPS = 6  # the direction of a clear group settles in three or four
 _CUTS = 4  # shares tried, from a little under one group up to half the rows
 _FIRST_CUT = 0.7  # of a group: its purest part
 _FIXED_STEPS = 2  # a start is too rough to choose its own cut, so it begins with the first
+_TINY = float(np.finfo(np.float32).eps)
+
+
+def _gains(scores: np.ndarray, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of the centred `scores` and each number of top rows in `cuts`: the gain, and the score at the cut."""
+    m, ordered = scores.shape[1], np.sort(scores, axis=1)[:, ::-1]
+    p, tail_means = cuts / m, np.cumsum(ordered[:, : cuts[-1]], axis=1)[:, cuts - 1] / cuts
+    between = tail_means**2 * p / (1 - p) / (np.einsum("ij,ij->i", scores, scores)[:, None] / m + _TINY)
+    return m * (-np.log(np.maximum(1 - between, _TINY)) / 2 - entr(p) - entr(1 - p)), ordered[:, cuts - 1]
 
 
 def _shift(white: np.ndarray, scores: np.ndarray, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Mean shift from each row of `scores`: the final directions, their gains, and the rows beyond their cuts."""
-    m, starts = len(white), np.arange(len(scores))
-    p, tiny = cuts / m, np.finfo(np.float32).eps
+    starts = np.arange(len(scores))
     for step in range(_STEPS):
-        ordered = np.sort(scores, axis=1)[:, ::-1]
-        tail_means = np.cumsum(ordered[:, : cuts[-1]], axis=1)[:, cuts - 1] / cuts
-        between = tail_means**2 * p / (1 - p) / (np.einsum("ij,ij->i", scores, scores)[:, None] / m + tiny)
-        gains = m * (-np.log(np.maximum(1 - between, tiny)) / 2 - entr(p) - entr(1 - p))
+        gains, levels = _gains(scores, cuts)
         best = gains.argmax(axis=1) * (step >= _FIXED_STEPS)
-        tails = scores >= ordered[starts, cuts[best] - 1][:, None]
+        tails = scores >= levels[starts, best][:, None]
         directions = tails.astype(white.dtype) @ white
-        directions /= np.linalg.norm(directions, axis=1, keepdims=True) + tiny
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True) + _TINY
         scores = directions @ white.T
     return directions, gains[starts, best], tails
 
@@ -46,6 +51,7 @@ _MAX_COLUMNS = 128
 _ROWS_PER_COLUMN = 8  # with fewer, whitened noise has gaps in it
 _RIDGE = 0.02  # keeps whitening from blowing up columns that repeat one another
 _NATS_PER_COLUMN = 1.5  # Gaussian noise yields up to one, and flat noise a little more
+_ORDINARY = 1.5  # times the gain of a typical single column: the best of many like it gains more
 _MAX_GAPS = 4  # others are found in the next round
 _SAME_DIRECTION = 0.7  # cosine
 
@@ -54,17 +60,19 @@ def gap_view(profile: Profile, group_size: float, k: int, least_spread: float) -
     """A view along gaps, and a first grouping of the rows; None if there is no gap."""
     m, n = profile.rows.shape
     width = min(max(_STARTS, _COLUMNS_PER_MARK * k), _MAX_COLUMNS, max(1, m // _ROWS_PER_COLUMN))
-    columns = np.argsort(-profile.suspicion(), kind="stable")[:width]
+    columns = np.argsort(-profile.suspicion, kind="stable")[:width]
     if len(columns := columns[profile.spread[columns] > 0]) == 0:
         return None
     B = profile.standardised(columns)
     values, vectors = np.linalg.eigh(B.T @ B / m)
     whiten = vectors / np.sqrt(np.maximum(values, 0) + _RIDGE)
     cuts = np.geomspace(max(2, _FIRST_CUT * min(group_size, m / 2)), m / 2, _CUTS).astype(int)
-    directions, gains, tails = _shift(B @ whiten, np.vstack([B.T[:_STARTS], -B.T[:_STARTS]]), cuts)
+    starts = np.vstack([B.T[:_STARTS], -B.T[:_STARTS]])
+    directions, gains, tails = _shift(B @ whiten, starts, cuts)
+    ordinary = np.median(_gains(starts, cuts)[0].max(axis=1).reshape(2, -1).max(axis=0)) if len(columns) > 1 else 0
 
     chosen: list[int] = []
-    needed = max(_NATS_PER_COLUMN * len(columns) + 2 * math.log(n), gains.max() / 2)
+    needed = max(_NATS_PER_COLUMN * len(columns) + 2 * math.log(n) + _ORDINARY * max(ordinary, 0), gains.max() / 2)
     for j in np.argsort(-gains)[: np.count_nonzero(gains >= needed)]:
         if len(chosen) < _MAX_GAPS and (np.abs(directions[chosen] @ directions[j]) < _SAME_DIRECTION).all():
             chosen.append(j)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .mixture import Mixture, Moments, shapes
+from .mixture import PRICE, Mixture, Moments, shapes
 from .prune import squared_distances
 from .view import Cloud
 
@@ -21,9 +21,12 @@ _GROUP_PRICE = 1.5  # times ln(rows): the search picks the best of very many way
 _MIN_GAIN = 0.03  # of the labels' entropy: groups 3.5 noise units apart gain 0.15 of it or more
 
 
-def _costs(moments: Moments, R: np.ndarray) -> np.ndarray:
-    variances = np.linalg.eigvalsh(moments.covariances)[:, ::-1]
-    return shapes(moments, variances)[1] + np.einsum("ij,ij->i", R, np.log(R + np.finfo(np.float32).tiny))
+def _costs(moments: Moments) -> np.ndarray:
+    return shapes(moments, np.linalg.eigvalsh(moments.covariances)[:, ::-1])[1]
+
+
+def _entropies(R: np.ndarray) -> np.ndarray:
+    return -np.einsum("ij,ij->i", R, np.log(R + np.finfo(np.float32).tiny))
 
 
 def _merge(cloud: Cloud, R: np.ndarray) -> np.ndarray:
@@ -40,9 +43,10 @@ def _merge(cloud: Cloud, R: np.ndarray) -> np.ndarray:
     within = p[:, None, None] * own.covariances[a] + q[:, None, None] * own.covariances[b]
     between = np.einsum("g,gi,gj->gij", p * q, step, step)
     joined = Moments(sizes, own.means[b] + p[:, None] * step, within + between, p * own.blurs[a] + q * own.blurs[b])
-    costs = _costs(own, R)
-    gain = _costs(joined, R[a] + R[b]) - costs[a] - costs[b]
-    gain -= _GROUP_PRICE * np.log(sizes) - _MIN_GAIN * sizes * (p * np.log(p) + q * np.log(q))
+    costs, entropies, labels = _costs(own), _entropies(R), -sizes * (p * np.log(p) + q * np.log(q))
+    one_shape = _costs(replace(joined, covariances=within)) + labels + PRICE * step.shape[1]
+    gain = _costs(joined) - np.minimum(costs[a] + costs[b], one_shape)
+    gain += entropies[a] + entropies[b] - _entropies(R[a] + R[b]) - _GROUP_PRICE * np.log(sizes) - _MIN_GAIN * labels
 
     into = groups.copy()
     busy: set[int] = set()
@@ -54,7 +58,7 @@ def _merge(cloud: Cloud, R: np.ndarray) -> np.ndarray:
 
 # %% ../../nbs/fast/06_merge.ipynb #e1a7cebe
 _MAX_LEAK = 0.12  # slices of skewed noise leak this share of their rows or more, a cloud around a group about 0.02
-_MIN_SEPARATION = 2.8  # in units of the wider group; the two halves of one Gaussian are 2.65 apart
+_MIN_SEPARATION = 2.4  # in units of the wider group; the tail of skewed noise lies under 2 from its bulk
 
 
 def _absorb(cloud: Cloud, R: np.ndarray) -> np.ndarray:
@@ -75,7 +79,7 @@ def _absorb(cloud: Cloud, R: np.ndarray) -> np.ndarray:
     return R[~flank]
 
 # %% ../../nbs/fast/06_merge.ipynb #2283729d
-_EM_STEPS = 4  # between merges; merging does more for the fit than further steps would
+_EM_STEPS = 3  # between merges; merging does more for the fit than further steps would
 _PATIENT_STEPS = 16  # overlapping groups converge slowly
 _STILL = 0.01  # EM stops early when no group exchanges more than this share of its rows
 _CORE = 3  # a group fills about this many times the volume of its densest half

@@ -17,15 +17,14 @@ from .mixture import Mixture
 from .prune import prune
 from .regroup import joint_view
 from .sample import Profile, Sample
-from .view import View, spread_view
+from .view import View, featureless, spread_view
 
 # %% auto #0
 __all__ = ['Grouping', 'describe', 'round_once', 'find_groups']
 
 # %% ../../nbs/fast/10_method.ipynb #365586b9
-_SMALLEST = 1 / 8  # of a group of alpha m rows: smaller clumps of outliers next to the inliers move their mean little
+_SMALLEST = 1 / 16  # of a group of alpha m rows: smaller clumps of outliers next to the inliers move their mean little
 _MIN_ROWS = 3  # fewer have no shape
-_WHOLE = 0.75  # of a group: a rough split leaves at least this much of it together
 _MIN_PIECES = 6  # a cover has neighbourhoods small enough for this many
 
 
@@ -54,28 +53,26 @@ def _attempts(
     sample: Sample, rows: np.ndarray, group_size: float, k: int, rng: np.random.Generator
 ) -> Iterator[list[np.ndarray]]:
     """Ways to split `rows` into two or more groups."""
-
-    def useful(parts: list[np.ndarray]) -> bool:
-        return len(parts) > 1 and (len(rows) >= 2 * group_size or max(map(len, parts)) >= _WHOLE * group_size)
-
     profile, least = Profile(sample.Z[rows]), _least(group_size)
     cloud = spread_view(profile, sample.least_spread)(profile.rows)
-    cores = cover(cloud.points, _neighbourhood(group_size, len(rows)), rng)
-    if useful(parts := _members(settle(cloud, widen(cloud, cores), least))):
-        del profile  # as large as the rows themselves, and seldom needed again
-        yield [rows[part] for part in parts]
-        profile = Profile(sample.Z[rows])
+    if not featureless(cloud):
+        cores = cover(cloud.points, _neighbourhood(group_size, len(rows)), rng)
+        if len(parts := _members(settle(cloud, widen(cloud, cores), least))) > 1:
+            del profile  # as large as the rows themselves, and seldom needed again
+            yield [rows[part] for part in parts]
+            profile = Profile(sample.Z[rows])
     if gaps := gap_view(profile, group_size, k, sample.least_spread):
         parts = _members(settle(gaps[0](profile.rows), gaps[1], least))
         del profile
-        if useful(parts):
+        if len(parts) > 1:
             yield [rows[part] for part in parts]
 
 # %% ../../nbs/fast/10_method.ipynb #5caba9a5
 _MAX_ROUNDS = 5  # each can cut a group twenty ways
 _REGROUPINGS = 2  # the second uses the columns that the first revealed
+_UNCHANGED = 0.15  # it is skipped if the first moved less than this share of every group's rows
 _SAME_GROUP = 0.9  # the share of their union that two sets of rows have in common
-_FINAL_STEPS = 6  # of EM with hollow groups allowed
+_FINAL_STEPS = 4  # of EM with hollow groups allowed
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,13 +81,13 @@ class Grouping:
 
     view: View
     mixture: Mixture
-    doubt: np.ndarray  # for each group, the share of its rows that could as well belong to another
+    overlap: np.ndarray  # [a, b] is the share of group a's rows that could as well belong to b
 
 
 def describe(sample: Sample, members: np.ndarray) -> Grouping:
     """Describe the groups that the rows of `members` indicate, without changing them."""
     view, cloud = joint_view(sample.Z, sample.Z**2, members, sample.least_spread)
-    return Grouping(view, Mixture.fit(cloud, members), np.zeros(len(members)))
+    return Grouping(view, Mixture.fit(cloud, members), np.zeros((len(members),) * 2))
 
 
 def round_once(sample: Sample, alpha: float, rng: np.random.Generator) -> np.ndarray:
@@ -128,9 +125,13 @@ def find_groups(
         R = _indicator(parts, m)
         for _ in range(_REGROUPINGS):
             view, cloud = joint_view(Z, squares, R, sample.least_spread)
-            R = settle(cloud, R, least)
+            before, R = R, settle(cloud, R, least)
+            if len(R) == len(before) and (np.abs(R - before).sum(axis=1) < _UNCHANGED * R.sum(axis=1)).all():
+                break
     for _ in range(_FINAL_STEPS):
         mixture = Mixture.fit(cloud, R).hollowed(cloud, R)
         final = mixture.responsibilities(cloud.points)
         R = without_small(final, least)
-    return Grouping(view, mixture, (final * (1 - final)).sum(axis=1) / np.maximum(final.sum(axis=1), 1))
+    overlap = final @ final.T / np.maximum(final.sum(axis=1, keepdims=True), 1)
+    np.fill_diagonal(overlap, 0)
+    return Grouping(view, mixture, overlap)

@@ -15,7 +15,7 @@ from .prune import squared_distances
 from .view import Cloud
 
 # %% auto #0
-__all__ = ['Moments', 'shapes', 'Mixture']
+__all__ = ['PRICE', 'Moments', 'shapes', 'Mixture']
 
 # %% ../../nbs/fast/05_mixture.ipynb #09d54bb1
 _NEGLIGIBLE = 1e-3  # rows with less responsibility than this are left out of a covariance, for speed
@@ -41,7 +41,7 @@ class Moments:
         return cls(sizes, means, covariances / sizes[:, None, None], R @ cloud.blur / sizes)
 
 # %% ../../nbs/fast/05_mixture.ipynb #f8190d16
-_PRICE = 1.3  # nats a parameter: an axis fitted to round noise gains about one for each
+PRICE = 1.15  # nats a parameter: an axis fitted to round noise gains about one for each
 _PRIOR_ROWS = 0.1  # of round spread, so that a handful of rows never has a variance of zero
 
 
@@ -54,12 +54,12 @@ def shapes(moments: Moments, variances: np.ndarray) -> tuple[np.ndarray, np.ndar
     log_volume = np.cumsum(logs, axis=1) - logs + (d - q) * np.log(rest)
     parameters = d + 1 + q * d - q * (q - 1) / 2
     scarcity = N / np.maximum(N - q - 2, _NEGLIGIBLE)  # the small-sample correction of Akaike's criterion
-    costs = N * (log_volume / 2 - np.log(N)) + _PRICE * parameters * scarcity
+    costs = N * (log_volume / 2 - np.log(N)) + PRICE * parameters * scarcity
     best = costs.argmin(axis=1, keepdims=True)
     return np.where(q < best, variances, np.take_along_axis(rest, best, axis=1)), costs.min(axis=1)
 
 # %% ../../nbs/fast/05_mixture.ipynb #581da772
-_RADIUS = 4.5  # standard deviations beyond the typical distance: all of a Gaussian group, nearly all of a heavy one
+_RADIUS = 3.7  # beyond the typical distance: loses one Gaussian row in a million; more lets a group creep over outliers
 _MAX_HOLLOW = 8  # times the Gaussian shape
 _EVIDENCE = 3  # standard errors by which the distances must be too alike for a Gaussian
 _MIN_EXPONENT = -50  # smaller responsibilities would be subnormal in float32, which is slow

@@ -15,7 +15,7 @@ from .sample import draw_rows
 __all__ = ['squared_distances', 'prune']
 
 # %% ../../nbs/fast/02_prune.ipynb #659d9e82
-_REFERENCES_PER_GROUP = 40  # a group then supplies fewer than half of its expected share once in 5,000 draws
+_REFERENCES_PER_GROUP = 30  # a group then supplies under half of its expected share once in a thousand draws
 _SKETCH = 128  # random directions: they keep lengths to about 6%
 _ALLOWANCE = 1.6  # sqrt(2), and two standard errors of the sketch
 _ENOUGH = 0.75  # of the pairs that define a row's reach
@@ -32,7 +32,7 @@ def squared_distances(A: np.ndarray, B: np.ndarray) -> np.ndarray:
 def prune(Z: np.ndarray, alpha: float, rng: np.random.Generator) -> np.ndarray:
     """Which rows keep enough pairs. If too few do to hold a group, all are kept."""
     m, n = Z.shape
-    Y = (Z @ rng.standard_normal((n, _SKETCH)).astype(Z.dtype) if n > _SKETCH else Z).astype(float)
+    Y = Z @ (rng.standard_normal((n, _SKETCH), np.float32) / math.sqrt(n)).astype(Z.dtype) if n > _SKETCH else Z
     references = draw_rows(m, math.ceil(_REFERENCES_PER_GROUP / alpha), rng)
     rank = min(len(references) - 1, max(1, int(alpha * len(references) / 2)))
     lengths = squared_distances(Y, Y[references])

@@ -6,11 +6,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from .mixture import Moments
 from .view import Cloud, View, principal_directions
 
 # %% auto #0
@@ -20,12 +18,11 @@ __all__ = ['joint_view']
 _SCREENED = 128  # columns searched for long axes
 _MAX_AXES = 12
 _CLIP = 4  # of a group's spread: rare wild entries make no axis
-_ROUND = 0.25  # the quantile of the average shape's variances down to which its axes are squeezed
 _MIN_WEIGHT = 0.1  # of the typical variance: a column that is constant within groups must not take over a direction
 
 
-def _directions(Z: np.ndarray, squares: np.ndarray, R: np.ndarray) -> np.ndarray:
-    """The directions between and within the groups `R`, as columns."""
+def joint_view(Z: np.ndarray, squares: np.ndarray, R: np.ndarray, least_spread: float) -> tuple[View, Cloud]:
+    """The view that tells the groups `R` apart, and the rows in it. `squares` is `Z**2`."""
     R = R[np.argsort(-R.sum(axis=1), kind="stable")]
     sizes, n, eps = R.sum(axis=1, keepdims=True), Z.shape[1], float(np.finfo(Z.dtype).eps)
     average = (R / sizes).astype(Z.dtype)
@@ -44,21 +41,12 @@ def _directions(Z: np.ndarray, squares: np.ndarray, R: np.ndarray) -> np.ndarray
     pooled = sizes[:, 0] @ (variances / units[:, None]) / sizes.sum()
     columns, rows = np.argsort(-pooled, kind="stable")[:_SCREENED], np.flatnonzero(R.any(axis=0))
     labels = R.argmax(axis=0)[rows]
-    residuals = (Z[:, columns][rows] - means[:, columns][labels]) / np.sqrt(units)[labels, None]
-    axes = principal_directions(residuals.clip(-_CLIP, _CLIP).astype(Z.dtype), _MAX_AXES)
+    residuals = Z.take(columns, axis=1)[rows] - means[:, columns].astype(Z.dtype)[labels]
+    residuals *= np.minimum(units**-0.5, 1 / np.finfo(Z.dtype).tiny).astype(Z.dtype)[labels, None]
+    axes = principal_directions(residuals.clip(-_CLIP, _CLIP), _MAX_AXES)
     within = np.zeros((n, axes.shape[1]))
     within[columns] = axes
 
     between /= pooled + _MIN_WEIGHT * (np.median(pooled) or 1)
-    return np.c_[between.T, within].astype(Z.dtype)
-
-# %% ../../nbs/fast/08_regroup.ipynb #8adebcc4
-def joint_view(Z: np.ndarray, squares: np.ndarray, R: np.ndarray, least_spread: float) -> tuple[View, Cloud]:
-    """The view that tells the groups `R` apart, and the rows in it. `squares` is `Z**2`."""
-    view = View.spanning(_directions(Z, squares, R), least_spread)
-    cloud = view.cloud(Z @ view.basis, squares @ np.ones(Z.shape[1], Z.dtype))
-    groups = Moments.of(cloud, R)
-    shapes = groups.covariances + groups.blurs[:, None, None] * np.eye(cloud.points.shape[1])
-    variances, axes = np.linalg.eigh(np.einsum("g,gij->ij", groups.sizes / np.einsum("gii->g", shapes), shapes))
-    squeeze = axes * np.sqrt(np.minimum(np.quantile(variances, _ROUND) / variances, 1))
-    return replace(view, squeeze=squeeze), replace(cloud, points=cloud.points @ squeeze)
+    view = View.spanning(np.c_[between.T, within].astype(Z.dtype), least_spread)
+    return view, view.cloud((view.basis.T @ Z.T).T, squares @ np.ones(n, Z.dtype))

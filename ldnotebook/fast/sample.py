@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,7 @@ def draw_rows(m: int, size: int, rng: np.random.Generator) -> np.ndarray:
 # %% ../../nbs/fast/01_sample.ipynb #0115fb61
 _CLIP = 3  # standard deviations: costs Gaussian noise 0.5% of its variance, and tames heavy tails
 _MAD_TO_SD = 1.4826
+_CACHED_ENTRIES = 2**16  # so many stay in a core's own cache while their powers are summed
 
 
 def _standing(x: np.ndarray) -> np.ndarray:
@@ -49,11 +51,15 @@ class Profile:
         rows -= mean
         sd = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows))
         sd[sd == 0] = np.inf
-        clipped = rows / sd
-        clipped.clip(-_CLIP, _CLIP, out=clipped)
-        squares = clipped * clipped
-        first, second = average @ clipped, average @ squares
-        third = np.einsum("ij,ij->j", squares, clipped) / len(rows) - 3 * first * second + 2 * first**3
+        clipped, powers = np.empty_like(rows), np.zeros((3, len(sd)), rows.dtype)
+        for start in range(0, len(rows), step := math.ceil(_CACHED_ENTRIES / len(sd))):
+            part = np.divide(rows[start : start + step], sd, out=clipped[start : start + step])
+            power = part.clip(-_CLIP, _CLIP, out=part).copy()
+            for total in powers:
+                total += average[: len(part)] @ power
+                power *= part
+        first, second, third = powers
+        third = third - 3 * first * second + 2 * first**3
         self.rows, self._clipped, self._first = rows, clipped, first
         self._variance = np.maximum(second - first**2, np.finfo(np.float32).eps)
         self.spread = np.where(sd < np.inf, sd, 0) * np.sqrt(self._variance)  # each column's clipped deviation
@@ -61,13 +67,19 @@ class Profile:
 
     def standardised(self, columns: np.ndarray) -> np.ndarray:
         """The clipped columns, with mean 0 and variance 1."""
-        return (self._clipped[:, columns] - self._first[columns]) / np.sqrt(self._variance[columns])
+        return (self._clipped.take(columns, axis=1) - self._first[columns]) / np.sqrt(self._variance[columns])
+
+    def combine(self, W: np.ndarray) -> np.ndarray:
+        """All standardised columns, times `W`."""
+        W = W / np.sqrt(self._variance)[:, None]
+        return self._clipped @ W - self._first @ W
 
     def correlations(self, scores: np.ndarray) -> np.ndarray:
         """The z-score of each column's correlation with each centred column of `scores`."""
         scores = scores / np.maximum(np.linalg.norm(scores, axis=0), np.finfo(scores.dtype).tiny)
         return (scores.T @ self._clipped / np.sqrt(self._variance)).T
 
+    @cached_property
     def suspicion(self) -> np.ndarray:
         """How much each column looks as if a minority were shifted in it."""
         score, varies = np.zeros(len(self.spread)), self.spread > 0
@@ -130,10 +142,9 @@ def draw_sample(table: Table, rows: np.ndarray, eps: np.ndarray) -> Sample:
         varies[part] = high - low > rounding(high + table.baseline[part] / table.scale[part], eps[part])
         grains.append(_grain(Z))
         if n > room:
-            Z *= shrink[:, None]
-            score[part] = Profile(Z).suspicion()
+            score[part] = Profile(Z * shrink[:, None]).suspicion
     columns = np.sort(np.flatnonzero(varies)[np.argsort(-score[varies], kind="stable")[:room]])
     if len(columns) == 0:
         return Sample(np.zeros((m, 0), table.dtype), columns, varies, 0)
-    whole = len(columns) == n and len(parts) == 1 and n <= room
+    whole = len(columns) == n and len(parts) == 1
     return Sample(Z if whole else block.dense(columns), columns, varies, _GRAIN_SPREAD * float(np.median(grains)))

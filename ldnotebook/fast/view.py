@@ -9,12 +9,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, ndtr
 
 from .sample import Profile
 
 # %% auto #0
-__all__ = ['Cloud', 'View', 'principal_directions', 'spread_view']
+__all__ = ['Cloud', 'View', 'principal_directions', 'spread_view', 'featureless']
 
 # %% ../../nbs/fast/03_view.ipynb #b1670639
 _MIN_LEFT_OVER = 8  # the length of fewer coordinates is too skewed to pass for Gaussian
@@ -37,7 +37,6 @@ class View:
     basis: np.ndarray  # (n, d), in the table's precision
     radial: bool
     least_spread: float
-    squeeze: np.ndarray | None = None  # a square matrix that is applied to the coordinates last
 
     @classmethod
     def spanning(cls, directions: np.ndarray, least_spread: float, radial: bool = True) -> View:
@@ -55,7 +54,7 @@ class View:
         Y = projected.astype(float)
         if self.radial:
             Y = np.c_[Y, np.sqrt(2 * np.maximum(norms - np.einsum("ij,ij->i", Y, Y), 0))]
-        return Y if self.squeeze is None else Y @ self.squeeze
+        return Y
 
     def cloud(self, projected: np.ndarray, norms: np.ndarray) -> Cloud:
         eps = max(_ROUNDING * float(np.finfo(self.basis.dtype).eps), _MIN_EPS)
@@ -67,8 +66,10 @@ class View:
 
 # %% ../../nbs/fast/03_view.ipynb #cb6f4204
 _SCREENED = 256  # columns: room for the marks of 25 groups, and an eigendecomposition takes milliseconds
+_WIDE_PER_SUSPECT = 3  # a faint group shows better in suspicion, but a group that differs in spread only in width
 _MIN_SCREENED = 16  # for a handful of rows
 _MAX_DIRECTIONS = 20  # further groups are told apart in the next round
+_POWER_STEPS = 2  # the first still favours the screened columns, whose noise is part of the components
 _EDGE_MARGIN = 1.1  # the largest eigenvalue of noise scatters a little around the edge
 
 
@@ -84,11 +85,29 @@ def principal_directions(B: np.ndarray, most: int) -> np.ndarray:
 def spread_view(profile: Profile, least_spread: float) -> View:
     """The view along the sparse directions of largest variance."""
     m, n = profile.rows.shape
-    widest = np.argsort(-profile.spread, kind="stable")[: max(_MIN_SCREENED, min(_SCREENED, m // 2))]
-    B = profile.standardised(widest) * (profile.spread[widest] / (profile.spread.max() or 1))
-    z = profile.correlations(B @ principal_directions(B, _MAX_DIRECTIONS))
-    if d := z.shape[1]:
+    ranks = [np.argsort(np.argsort(-score, kind="stable")) for score in (profile.spread, profile.suspicion)]
+    rank = np.minimum(ranks[0], _WIDE_PER_SUSPECT * ranks[1])
+    screened = np.argsort(rank, kind="stable")[: max(_MIN_SCREENED, min(_SCREENED, m // 2))]
+    relative = profile.spread / (profile.spread.max() or 1)
+    B = profile.standardised(screened) * relative[screened]
+    scores = B @ principal_directions(B, _MAX_DIRECTIONS)
+    W = np.zeros((n, d := scores.shape[1]), B.dtype)
+    for step in range(_POWER_STEPS if d else 0):
+        if step:
+            scores = np.linalg.qr(profile.combine(W * relative[:, None]))[0]
+        z = profile.correlations(scores)
         # Noise passes either test in about one column: that of all directions together, or of the best one.
         kept = ((z**2).sum(axis=1) > chdtri(d, 1 / n)) | ((z**2).max(axis=1) > 2 * math.log(n * d))
-        z = z * (kept * profile.spread)[:, None]
-    return View.spanning(z, least_spread)
+        W = z * (kept * relative)[:, None]
+    return View.spanning(W, least_spread)
+
+# %% ../../nbs/fast/03_view.ipynb #d697d4ad
+_KOLMOGOROV = 1.0  # times 1 / sqrt(rows): Gaussian rows exceed this distance from their own fit one time in seventy
+
+
+def featureless(cloud: Cloud) -> bool:
+    """Whether the cloud has a single coordinate, and that one Gaussian or constant."""
+    (m, d), x = cloud.points.shape, np.sort(cloud.points[:, 0])
+    if d > 1 or x.var() <= cloud.blur.min():
+        return d == 1
+    return np.abs(ndtr((x - x.mean()) / x.std()) - (np.arange(m) + 0.5) / m).max() < _KOLMOGOROV / math.sqrt(m)

@@ -47,7 +47,8 @@ class Rule:
 
 def _visit(rule: Rule, with_sums: bool, block: Block) -> tuple[np.ndarray, np.ndarray | int]:
     R = rule.responsibilities(block)
-    return np.where(R.any(axis=0), R.argmax(axis=0), -1), block.sums(R) if with_sums else 0
+    sizes = np.ones(1) if rule.grouping is None else rule.grouping.mixture.sizes
+    return np.where(R.any(axis=0), (R / np.sqrt(sizes)[:, None]).argmax(axis=0), -1), block.sums(R) if with_sums else 0
 
 # %% ../../nbs/model/03_assignment.ipynb #152d974f
 @dataclass(frozen=True, eq=False)
@@ -92,38 +93,39 @@ def finish(rule: Rule, table: Table, sample: Sample) -> tuple[Rule, Groups]:
     groups, m = Groups.of(rule, table), table.X.shape[0]
     if (grouping := rule.grouping) is None or len(sample.Z) == m:
         return rule, groups
-    doubt = _DOUBT_TO_ERROR * grouping.doubt
+    doubt = _DOUBT_TO_ERROR * grouping.overlap.sum(axis=1)
     remainder = doubt * np.sqrt(m / len(sample.Z))
     for _ in range(_MAX_PASSES - 1):
         if remainder.max() < 1:
             break
-        squeeze = (
-            grouping.view.squeeze if grouping.view.squeeze is not None else np.eye(grouping.mixture.means.shape[1])
-        )
-        means = grouping.mixture.means @ np.linalg.inv(squeeze)
+        means = grouping.mixture.means.copy()
         means[:, : rule.basis.shape[1]] = groups.centres @ rule.basis  # the radius stays as it is
-        mixture = replace(grouping.mixture, means=means @ squeeze, sizes=np.maximum(groups.sizes, 1))
+        mixture = replace(grouping.mixture, means=means, sizes=np.maximum(groups.sizes, 1))
         rule = replace(rule, grouping=replace(grouping, mixture=mixture))
         groups, remainder = Groups.of(rule, table), remainder * doubt
     return rule, groups
 
 # %% ../../nbs/model/03_assignment.ipynb #6377495c
-_SHORT = 0.95  # of alpha m rows, even counting twice those in doubt: heavy tails put a few percent beyond the radius
-_CORE = 0.5  # of alpha m rows: smaller pieces are fragments
+_SHORT = 0.9  # of alpha m rows, even counting twice those in doubt: heavy tails put up to a tenth beyond the radius
+_FRAGMENT = 0.5  # of alpha m rows
+_SHARED = 0.03  # of a piece's rows: equal Gaussians share as many at four noise units
 
 
 def owners(rule: Rule, groups: Groups, alpha: float) -> np.ndarray:
-    """For each group, itself or the short core of which it is the trail."""
+    """For each group, itself or the short group of which it is a piece."""
     share, owner = groups.sizes / (alpha * len(groups.labels)), np.arange(len(groups.sizes))
     if (grouping := rule.grouping) is None:
         return owner
-    mixture, held = grouping.mixture, share * (1 + 2 * grouping.doubt)
-    distances = np.where(share >= _CORE, mixture.distances(mixture.means), np.inf)  # in each fragment's own spread
-    for fragment in np.argsort(distances.min(axis=1), kind="stable"):
-        core = distances[fragment].argmin()
-        if share[fragment] < _CORE and distances[fragment, core] < mixture.radius**2 and held[core] < _SHORT:
-            owner[fragment] = core
-            held[core] += share[fragment]
+    mixture, held = grouping.mixture, share * (1 + 2 * grouping.overlap.sum(axis=1))
+    reaches = (mixture.distances(mixture.means) < mixture.radius**2) & (share >= _FRAGMENT)
+    trail = (share < _FRAGMENT) & (reaches.sum(axis=1) == 1)
+    hosts = np.where(trail, reaches.argmax(axis=1), grouping.overlap.argmax(axis=1))
+    touches = trail | (grouping.overlap.max(axis=1) > _SHARED)
+    for piece in np.argsort(share, kind="stable"):
+        host = hosts[piece]
+        if touches[piece] and share[piece] < share[host] and max(held[piece], held[host]) < _SHORT:
+            owner[owner == piece] = host
+            held[host] += held[piece]
     return owner
 
 # %% ../../nbs/model/03_assignment.ipynb #26efc3ce

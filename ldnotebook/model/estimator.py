@@ -22,7 +22,7 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, v
 
 from ..fast.method import describe, find_groups, round_once
 from ..fast.sample import Sample, draw_rows, draw_sample, sample_size
-from .assignment import Groups, Rule, finish, mark, owners, shortlist
+from .assignment import Rule, finish, mark, owners, shortlist
 from .input import as_table, precision
 from .radii import ListCertificate, certify_candidates
 from .units import aligned, resolve_units

@@ -35,7 +35,7 @@ def _summarise(table: Table, eps: np.ndarray, rng: np.random.Generator) -> tuple
     few = table.take(draw_rows(m, max(_MEDIAN_ROWS, _MEDIAN_ENTRIES // n), rng))
     block, median, deviation = Block(few.X, few), np.empty(n), np.empty(n)
     for part in column_groups(block.size, np.arange(n)):
-        columns = np.ascontiguousarray(block.dense(part).T)
+        columns = block.dense(part).T.copy()
         median[part] = middle = np.median(columns, axis=1, overwrite_input=True)
         deviation[part] = _MAD_TO_SD * np.median(np.abs(columns - middle[:, None]), axis=1, overwrite_input=True)
     _, (_, first, second) = replace(table, baseline=median).scan(_column_sums)

@@ -37,8 +37,11 @@ class Block:
             )
         # Fill values such as 1e36 are outliers like any other. They are clipped, or their squares would overflow.
         limit = np.finfo(table.dtype).max ** 0.4
-        if not -limit <= entries.min(initial=0) <= entries.max(initial=0) <= limit:
-            table._refuse_non_finite(rows)
+        with np.errstate(over="ignore", invalid="ignore"):
+            total = np.vdot(flat := entries.ravel("K"), flat)
+        if not total <= limit**2:
+            if not np.isfinite(entries).all():
+                table._refuse_non_finite(rows)
             if sparse.issparse(rows):
                 self._values.data = entries.clip(-limit, limit)
             else:
@@ -70,17 +73,19 @@ class Block:
         return np.stack([np.broadcast_to(count, first.shape), (first - count * b) / self._scale, second])
 
     def dense(self, columns: np.ndarray) -> np.ndarray:
-        """`Z[:, columns]` as an array of its own."""
+        """`Z[:, columns]` as an array in C order, which may be the table's own and must not be changed."""
         if sparse.issparse(self._values):
             near = self._offset[columns].astype(self._dtype)
             Z = self._values[:, columns].astype(self._dtype).toarray() - near
+        elif np.array_equal(columns, np.arange(len(self._scale))):
+            Z = np.ascontiguousarray(self._values)
         else:
             Z = self._values.take(columns, axis=1)
-        Z /= self._scale[columns].astype(self._dtype)
-        return Z
+        return Z if (self._scale == 1).all() else Z / self._scale[columns].astype(self._dtype)
 
 # %% ../../nbs/sparse/05_blocks.ipynb #e359e2f2
-_BLOCK_ENTRIES = 2**21  # 8 MB in float32: it stays in cache between products, yet outweighs Python's overhead
+_BLOCK_ENTRIES = 2**20  # 4 MB in float32: it stays in cache between products, yet outweighs Python's overhead
+_BLOCK_ROWS = 256, 2**14  # fewer would not outweigh the block's column sums, and more would make its results large
 _QUIET_SECONDS = 2  # shorter work shows no bar, unless one is asked for
 
 
@@ -142,8 +147,10 @@ class Table:
             parts = [part for part in parts if part is not None]
             return np.concatenate([part[0] for part in parts]), sum(part[1] for part in parts)
         m = self.X.shape[0]
-        step = max(1, _BLOCK_ENTRIES * m // max(self.X.size, m))  # a sparse matrix's size counts stored entries
-        step, stacked, total = min(step, _BLOCK_ENTRIES // 64), [], 0  # leave room for 64 results a row
+        step = int(
+            np.clip(_BLOCK_ENTRIES * m // max(self.X.size, 1), *_BLOCK_ROWS)
+        )  # a sparse size counts stored entries
+        stacked, total = [], 0
         with progress_bar(self.progress, total=m, desc="reading", unit=" rows") as bar:
             for start in range(0, m, step):
                 for_rows, part = visit(Block(self.X[start : start + step], self))
