@@ -156,6 +156,7 @@ def test_one_seed_gives_one_answer():
 
 
 def test_limits_of_the_parameters():
+    assert error(fit(X, alpha=np.float32(0.2), k=np.uint8(3)), PROBLEM.mean) < 0.4
     assert len(fit(X, max_candidates=2).means_) == 2
     assert error(fit(X, k=1000), PROBLEM.mean) < 0.6
     whole = fit(X[PROBLEM.inliers], alpha=1)

@@ -14,7 +14,7 @@ from .sample import Profile
 from .view import View
 
 # %% auto #0
-__all__ = ['gap_view']
+__all__ = ['best_cut', 'gap_view']
 
 # %% ../../nbs/fast/07_gaps.ipynb #388fb0c3
 _STARTS = 32  # columns, each in both directions
@@ -26,11 +26,24 @@ _TINY = float(np.finfo(np.float32).eps)
 
 
 def _gains(scores: np.ndarray, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each row of the centred `scores` and each number of top rows in `cuts`: the gain, and the score at the cut."""
+    """For each row of the centred `scores` and each count of top rows in `cuts`: the gain, and the cut's score."""
     m, ordered = scores.shape[1], np.sort(scores, axis=1)[:, ::-1]
     p, tail_means = cuts / m, np.cumsum(ordered[:, : cuts[-1]], axis=1)[:, cuts - 1] / cuts
     between = tail_means**2 * p / (1 - p) / (np.einsum("ij,ij->i", scores, scores)[:, None] / m + _TINY)
     return m * (-np.log(np.maximum(1 - between, _TINY)) / 2 - entr(p) - entr(1 - p)), ordered[:, cuts - 1]
+
+
+def _cuts(m: int, group_size: float) -> np.ndarray:
+    return np.geomspace(max(2, _FIRST_CUT * min(group_size, m / 2)), m / 2, _CUTS).astype(int)
+
+
+def best_cut(points: np.ndarray, group_size: float) -> np.ndarray | None:
+    """The two sides of the best cut along one coordinate of `points`; None if no cut gains anything."""
+    scores = (points - points.mean(axis=0)).T / np.maximum(points.std(axis=0), np.finfo(float).tiny)[:, None]
+    gains, levels = _gains(scores := np.vstack([scores, -scores]), _cuts(len(points), group_size))
+    best = np.unravel_index(gains.argmax(), gains.shape)
+    tail = scores[best[0]] >= levels[best]
+    return np.array([tail, ~tail], float) if gains[best] > 0 and not tail.all() else None
 
 
 def _shift(white: np.ndarray, scores: np.ndarray, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -66,7 +79,7 @@ def gap_view(profile: Profile, group_size: float, k: int, least_spread: float) -
     B = profile.standardised(columns)
     values, vectors = np.linalg.eigh(B.T @ B / m)
     whiten = vectors / np.sqrt(np.maximum(values, 0) + _RIDGE)
-    cuts = np.geomspace(max(2, _FIRST_CUT * min(group_size, m / 2)), m / 2, _CUTS).astype(int)
+    cuts = _cuts(m, group_size)
     starts = np.vstack([B.T[:_STARTS], -B.T[:_STARTS]])
     directions, gains, tails = _shift(B @ whiten, starts, cuts)
     ordinary = np.median(_gains(starts, cuts)[0].max(axis=1).reshape(2, -1).max(axis=0)) if len(columns) > 1 else 0

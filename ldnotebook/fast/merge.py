@@ -62,7 +62,7 @@ _MIN_SEPARATION = 2.4  # in units of the wider group; the tail of skewed noise l
 
 
 def _absorb(cloud: Cloud, R: np.ndarray) -> np.ndarray:
-    """Join each flank to the denser group that it overlaps most."""
+    """Share out the rows of each flank among the denser groups."""
     mixture = Mixture.fit(cloud, R)
     peak = np.log(mixture.sizes) - np.log(mixture.variances).sum(axis=1) / 2
     leak = R @ R.T / mixture.sizes[:, None] * (peak > peak[:, None])
@@ -75,7 +75,8 @@ def _absorb(cloud: Cloud, R: np.ndarray) -> np.ndarray:
     R = R.copy()
     for j in np.argsort(peak):
         if flank[j]:
-            R[host[j]] += R[j]
+            denser = peak > peak[j]
+            R[denser] += R[denser] / np.maximum(R[denser].sum(axis=0), np.finfo(float).tiny) * R[j]
     return R[~flank]
 
 # %% ../../nbs/fast/06_merge.ipynb #2283729d

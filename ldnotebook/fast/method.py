@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from .cover import cover
-from .gaps import gap_view
+from .gaps import best_cut, gap_view
 from .merge import settle, widen, without_small
 from .mixture import Mixture
 from .prune import prune
 from .regroup import joint_view
 from .sample import Profile, Sample
-from .view import View, featureless, spread_view
+from .view import Cloud, View, featureless, spread_view
 
 # %% auto #0
 __all__ = ['Grouping', 'describe', 'round_once', 'find_groups']
@@ -49,26 +49,34 @@ def _neighbourhood(group_size: float, m: int) -> int:
     return min(m, max(_MIN_ROWS + 1, int(min(group_size / 2, m / _MIN_PIECES))))
 
 
+def _starts(
+    sample: Sample, rows: np.ndarray, group_size: float, k: int, rng: np.random.Generator
+) -> Iterator[tuple[Cloud, np.ndarray]]:
+    """Views of `rows`, each with a first grouping."""
+    profile = Profile(sample.Z[rows])
+    cloud = spread_view(profile, sample.least_spread)(profile.rows)
+    if not featureless(cloud):
+        del profile  # twice as large as the rows themselves, and seldom needed again
+        yield cloud, widen(cloud, cover(cloud.points, _neighbourhood(group_size, len(rows)), rng))
+        if (sides := best_cut(cloud.points, group_size)) is not None:
+            yield cloud, sides
+        profile = Profile(sample.Z[rows])
+    if gaps := gap_view(profile, group_size, k, sample.least_spread):
+        cloud = gaps[0](profile.rows)
+        del profile
+        yield cloud, gaps[1]
+
+
 def _attempts(
     sample: Sample, rows: np.ndarray, group_size: float, k: int, rng: np.random.Generator
 ) -> Iterator[list[np.ndarray]]:
     """Ways to split `rows` into two or more groups."""
-    profile, least = Profile(sample.Z[rows]), _least(group_size)
-    cloud = spread_view(profile, sample.least_spread)(profile.rows)
-    if not featureless(cloud):
-        cores = cover(cloud.points, _neighbourhood(group_size, len(rows)), rng)
-        if len(parts := _members(settle(cloud, widen(cloud, cores), least))) > 1:
-            del profile  # as large as the rows themselves, and seldom needed again
-            yield [rows[part] for part in parts]
-            profile = Profile(sample.Z[rows])
-    if gaps := gap_view(profile, group_size, k, sample.least_spread):
-        parts = _members(settle(gaps[0](profile.rows), gaps[1], least))
-        del profile
-        if len(parts) > 1:
+    for cloud, start in _starts(sample, rows, group_size, k, rng):
+        if len(parts := _members(settle(cloud, start, _least(group_size)))) > 1:
             yield [rows[part] for part in parts]
 
 # %% ../../nbs/fast/10_method.ipynb #5caba9a5
-_MAX_ROUNDS = 5  # each can cut a group twenty ways
+_MAX_ROUNDS = 6  # each can cut a group twenty ways
 _REGROUPINGS = 2  # the second uses the columns that the first revealed
 _UNCHANGED = 0.15  # it is skipped if the first moved less than this share of every group's rows
 _SAME_GROUP = 0.9  # the share of their union that two sets of rows have in common
@@ -119,7 +127,8 @@ def find_groups(
 
     for done in range(_MAX_ROUNDS):
         groups, unclaimed = _members(R), np.flatnonzero(kept & ~R.any(axis=0))
-        parts = [part for rows in groups + [unclaimed] * (len(unclaimed) > alpha * m / 2) for part in split(rows)]
+        pending = [*groups, unclaimed] if len(unclaimed) > alpha * m / 2 else groups
+        parts = [part for rows in pending for part in split(rows)]
         if done and len(parts) == len(groups):
             break
         R = _indicator(parts, m)

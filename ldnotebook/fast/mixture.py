@@ -87,28 +87,33 @@ class Mixture:
         return math.sqrt(self.means.shape[1]) + _RADIUS
 
     def distances(self, points: np.ndarray) -> np.ndarray:
-        """Squared Mahalanobis distances, (L, m): those of a round group, less a term for each long axis."""
+        """Squared Mahalanobis distances, (L, m)."""
+        return self._measure(points)[0]
+
+    def _measure(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The distances (those of a round group, less a term for each long axis), and which are within the radius."""
         base = self.variances[:, -1:]
         D = squared_distances(self.means, points)
         D /= base
         group, axis = np.nonzero(self.variances > base)
+        beyond = np.zeros((), bool)
         if len(group):
             directions = self.axes[group, :, axis]
             along = directions @ points.T - (directions * self.means[group]).sum(axis=1, keepdims=True)
-            weights = (group == np.arange(len(base))[:, None]) * (1 / self.variances[group, axis] - 1 / base)
-            D += weights @ np.square(along, out=along)
-        return D
+            own, variances = group == np.arange(len(base))[:, None], self.variances[group, axis]
+            D += own * (1 / variances - 1 / base) @ np.square(along, out=along)
+            beyond = own.astype(np.float32) @ (along > (1 + _RADIUS) ** 2 * variances[:, None]) > 0
+        return D, (self.radius**2 > D) & ~beyond
 
     def responsibilities(self, points: np.ndarray) -> np.ndarray:
         """(L, m). A column sums to one, or to zero for a row beyond every radius."""
-        D, d = self.distances(points), points.shape[1]
+        (D, inside), d = self._measure(points), points.shape[1]
         height = np.log(self.sizes[:, None]) - np.log(self.variances).sum(axis=1, keepdims=True) / 2
         if self.hollow is None:
             R = height - D / 2
         else:
             a = self.hollow[:, None]
             R = height + a * np.log(a / d) - gammaln(a) + (a - d / 2) * np.log(np.maximum(D, _NEGLIGIBLE)) - a / d * D
-        inside = self.radius**2 > D
         R = np.where(inside, R, -np.finfo(np.float32).max)
         R -= R.max(axis=0)
         np.exp(np.maximum(R, _MIN_EXPONENT, out=R), out=R)

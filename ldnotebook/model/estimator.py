@@ -150,7 +150,7 @@ class ListDecodableMean(ClusterMixin, TransformerMixin, BaseEstimator):
         (m, n), eps, rng = table.X.shape, precision(X, table), np.random.default_rng(self.random_state)
         if round(self.alpha * m, 9) < 1:
             raise ValueError(f"alpha={self.alpha} of n_samples={m} is less than one row; raise alpha or add rows")
-        k, sos = min(self.k, n), self.method == "sos"
+        k, sos = min(int(self.k), n), self.method == "sos"
         if sos:
             check_pairs_size(m, n, k, self.t)
         units = resolve_units(table, eps, self.baseline, self.scale, rng)
