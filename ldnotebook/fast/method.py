@@ -54,7 +54,7 @@ def _starts(
 ) -> Iterator[tuple[Cloud, np.ndarray]]:
     """Views of `rows`, each with a first grouping."""
     profile = Profile(sample.Z[rows])
-    cloud = spread_view(profile, sample.least_spread)(profile.rows)
+    cloud = spread_view(profile, sample.least_spread)(profile.rows, sample.rest[rows])
     if not featureless(cloud):
         del profile  # twice as large as the rows themselves, and seldom needed again
         yield cloud, widen(cloud, cover(cloud.points, _neighbourhood(group_size, len(rows)), rng))
@@ -94,7 +94,7 @@ class Grouping:
 
 def describe(sample: Sample, members: np.ndarray) -> Grouping:
     """Describe the groups that the rows of `members` indicate, without changing them."""
-    view, cloud = joint_view(sample.Z, sample.Z**2, members, sample.least_spread)
+    view, cloud = joint_view(sample.Z, sample.Z**2, members, sample.least_spread, sample.rest)
     return Grouping(view, Mixture.fit(cloud, members), np.zeros((len(members),) * 2))
 
 
@@ -102,7 +102,7 @@ def round_once(sample: Sample, alpha: float, rng: np.random.Generator) -> np.nda
     """Prune, view and cover, with no refinement: a row of ones and zeros for each neighbourhood."""
     rows = np.flatnonzero(prune(sample.Z, alpha, rng))
     profile, m = Profile(sample.Z[rows]), len(sample.Z)
-    points = spread_view(profile, sample.least_spread)(profile.rows).points
+    points = spread_view(profile, sample.least_spread)(profile.rows, sample.rest[rows]).points
     return _indicator([rows[part] for part in _members(cover(points, _neighbourhood(alpha * m, len(rows)), rng))], m)
 
 
@@ -133,7 +133,7 @@ def find_groups(
             break
         R = _indicator(parts, m)
         for _ in range(_REGROUPINGS):
-            view, cloud = joint_view(Z, squares, R, sample.least_spread)
+            view, cloud = joint_view(Z, squares, R, sample.least_spread, sample.rest)
             before, R = R, settle(cloud, R, least)
             if len(R) == len(before) and (np.abs(R - before).sum(axis=1) < _UNCHANGED * R.sum(axis=1)).all():
                 break

@@ -21,7 +21,9 @@ _CLIP = 4  # of a group's spread: rare wild entries make no axis
 _MIN_WEIGHT = 0.1  # of the typical variance: a column that is constant within groups must not take over a direction
 
 
-def joint_view(Z: np.ndarray, squares: np.ndarray, R: np.ndarray, least_spread: float) -> tuple[View, Cloud]:
+def joint_view(
+    Z: np.ndarray, squares: np.ndarray, R: np.ndarray, least_spread: float, rest: np.ndarray | float = 0
+) -> tuple[View, Cloud]:
     """The view that tells the groups `R` apart, and the rows in it. `squares` is `Z**2`."""
     R = R[np.argsort(-R.sum(axis=1), kind="stable")]
     sizes, n, eps = R.sum(axis=1, keepdims=True), Z.shape[1], float(np.finfo(Z.dtype).eps)
@@ -49,4 +51,4 @@ def joint_view(Z: np.ndarray, squares: np.ndarray, R: np.ndarray, least_spread: 
 
     between /= pooled + _MIN_WEIGHT * (np.median(pooled) or 1)
     view = View.spanning(np.c_[between.T, within].astype(Z.dtype), least_spread)
-    return view, view.cloud((view.basis.T @ Z.T).T, squares @ np.ones(n, Z.dtype))
+    return view, view.cloud((view.basis.T @ Z.T).T, squares @ np.ones(n, Z.dtype) + rest)

@@ -125,6 +125,8 @@ class Sample:
     columns: np.ndarray  # which of the table's columns it holds
     varies: np.ndarray  # for each of the table's columns, whether it differs between rows by more than rounding
     least_spread: float  # no group is tighter than this in any direction
+    measured: np.ndarray  # for each of the table's columns, whether it counts in a row's length
+    rest: np.ndarray  # each row's squared length in the measured columns that `Z` lacks
 
 
 def draw_sample(table: Table, rows: np.ndarray, eps: np.ndarray) -> Sample:
@@ -135,16 +137,24 @@ def draw_sample(table: Table, rows: np.ndarray, eps: np.ndarray) -> Sample:
     if n > room:  # long rows are shrunk to the median length, so that they cannot drown the rest
         lengths = np.sqrt(block.norms(np.ones(n)))
         shrink = 1 / np.maximum(lengths / (np.median(lengths) or np.inf), 1).astype(np.float32)
-    varies, score, grains = np.zeros(n, bool), np.zeros(n), []
+    (varies, zero), score, grains = np.zeros((2, n), bool), np.zeros(n), []
     for part in parts:
         Z = block.dense(part)
         low, high = Z.min(axis=0), Z.max(axis=0)
         varies[part] = high - low > rounding(high + table.baseline[part] / table.scale[part], eps[part])
+        zero[part] = (low == 0) & (high == 0)
         grains.append(_grain(Z))
         if n > room:
             score[part] = Profile(Z * shrink[:, None]).suspicion
     columns = np.sort(np.flatnonzero(varies)[np.argsort(-score[varies], kind="stable")[:room]])
-    if len(columns) == 0:
-        return Sample(np.zeros((m, 0), table.dtype), columns, varies, 0)
+    left_out = varies & ~np.isin(np.arange(n), columns)
+    rest = block.norms(left_out) if left_out.any() else np.zeros(m)
     whole = len(columns) == n and len(parts) == 1
-    return Sample(Z if whole else block.dense(columns), columns, varies, _GRAIN_SPREAD * float(np.median(grains)))
+    return Sample(
+        Z if whole else block.dense(columns),
+        columns,
+        varies,
+        _GRAIN_SPREAD * float(np.median(grains)),
+        varies | zero,
+        rest,
+    )

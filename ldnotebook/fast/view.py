@@ -61,8 +61,9 @@ class View:
         typical = float(np.median(norms[norms > 0])) if norms.any() else 1.0
         return Cloud(self.points(projected, norms), self.least_spread**2 + eps * (norms.astype(float) + eps * typical))
 
-    def __call__(self, Z: np.ndarray) -> Cloud:
-        return self.cloud(Z @ self.basis, np.einsum("ij,ij->i", Z, Z))
+    def __call__(self, Z: np.ndarray, rest: np.ndarray | float = 0) -> Cloud:
+        """The rows `Z` in this view. `rest` is their squared length in columns that `Z` lacks."""
+        return self.cloud(Z @ self.basis, np.einsum("ij,ij->i", Z, Z) + rest)
 
 # %% ../../nbs/fast/03_view.ipynb #cb6f4204
 _SCREENED = 256  # columns: room for the marks of 25 groups, and an eigendecomposition takes milliseconds

@@ -25,19 +25,19 @@ class Rule:
 
     grouping: Grouping | None  # None if all rows are alike
     basis: np.ndarray  # the view's directions, over all of the table's columns
-    searched: np.ndarray  # one for the columns of the sample, zero for the rest
+    measured: np.ndarray  # which columns count in a row's length
 
     @classmethod
     def of(cls, grouping: Grouping | None, sample: Sample) -> Rule:
         n, own = len(sample.varies), np.zeros((0, 0)) if grouping is None else grouping.view.basis
-        basis, searched = np.zeros((n, own.shape[1])), np.zeros(n)
-        basis[sample.columns], searched[sample.columns] = own, 1
-        return cls(grouping, basis, searched)
+        basis = np.zeros((n, own.shape[1]))
+        basis[sample.columns] = own
+        return cls(grouping, basis, sample.measured)
 
     def responsibilities(self, block: Block) -> np.ndarray:
         if self.grouping is None:
             return np.ones((1, block.size))
-        points = self.grouping.view.points(block.project(self.basis), block.norms(self.searched))
+        points = self.grouping.view.points(block.project(self.basis), block.norms(self.measured))
         return self.grouping.mixture.responsibilities(points)
 
     def labels(self, table: Table) -> np.ndarray:

@@ -122,6 +122,12 @@ def stability(
         for j in np.unique(match[again]):
             found[turn, again & (match == j)] = _measure(fit, j, column[again & (match == j)], held, given == j)
 
+    confirmed = np.ones(len(result), bool)
+    if not model.refine:  # its candidates may be slices of one cloud, which recur like groups
+        whole = refit(model, table, method="fast", refine=True)
+        match = _overlaps(labels, whole.labels_, (len(model.means_), len(whole.means_))).argmax(axis=1)[owner]
+        confirmed = sign * (whole.means_ - whole.baseline_)[match, column] > 0
+
     mean, variance, rows = np.ma.masked_invalid(found).mean(axis=0).filled(np.nan).T
     raw = replace(table, baseline=np.zeros(n), scale=np.ones(n))
     units = resolve_units(raw, precision(X, table), model.baseline, model.scale_, rng)
@@ -134,5 +140,5 @@ def stability(
         held_out=mean[0] * model.scale_[column],
         standard_error=error[0] * model.scale_[column],
         blind_score=score[1],
-        stable=(recurs.mean(axis=0) >= _RECURRENCE) & (score > -stdtrit(rows - 1, _TAIL)).all(axis=0),
+        stable=confirmed & (recurs.mean(axis=0) >= _RECURRENCE) & (score > -stdtrit(rows - 1, _TAIL)).all(axis=0),
     )
