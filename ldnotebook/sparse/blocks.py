@@ -36,16 +36,16 @@ class Block:
                 np.asarray(rows, table.dtype) - near if near.any() else np.asarray(rows, table.dtype)
             )
         # Fill values such as 1e36 are outliers like any other. They are clipped, or their squares would overflow.
-        limit = np.finfo(table.dtype).max ** 0.4
+        limit = float(np.finfo(table.dtype).max) ** 0.4 * np.minimum(table.scale, 1)
         with np.errstate(over="ignore", invalid="ignore"):
             total = np.vdot(flat := entries.ravel("K"), flat)
-        if not total <= limit**2:
+        if not total <= limit.min() ** 2:
             if not np.isfinite(entries).all():
                 table._refuse_non_finite(rows)
             if sparse.issparse(rows):
-                self._values.data = entries.clip(-limit, limit)
+                self._values.data = entries.clip(-limit[self._values.indices], limit[self._values.indices])
             else:
-                self._values = entries.clip(-limit, limit)
+                self._values = entries.clip(-limit, limit).astype(table.dtype)
 
     @cached_property
     def _squares(self) -> Any:
@@ -86,6 +86,7 @@ class Block:
 # %% ../../nbs/sparse/05_blocks.ipynb #e359e2f2
 _BLOCK_ENTRIES = 2**20  # 4 MB in float32: it stays in cache between products, yet outweighs Python's overhead
 _BLOCK_ROWS = 256, 2**14  # fewer would not outweigh the block's column sums, and more would make its results large
+_LEAST_SINGLE_SCALE = 1e-15  # float32 cannot hold the inverse square of a much smaller scale
 _QUIET_SECONDS = 2  # shorter work shows no bar, unless one is asked for
 
 
@@ -113,7 +114,8 @@ class Table:
     @property
     def dtype(self) -> np.dtype:
         """Float32 stays float32; all else is worked on in float64."""
-        return np.dtype(np.float32 if self.X.dtype == np.float32 else np.float64)
+        single = self.X.dtype == np.float32 and self.scale.min() > _LEAST_SINGLE_SCALE
+        return np.dtype(np.float32 if single else np.float64)
 
     def _refuse_non_finite(self, rows: Any) -> None:
         found = sparse.coo_array(rows)
