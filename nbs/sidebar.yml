@@ -13,11 +13,11 @@ website:
       - benchmarks.ipynb
       - section: Sparse means
         contents:
-          - sparse/01_truncation.ipynb
-          - sparse/02_moments.ipynb
-          - sparse/03_reduction.ipynb
-          - sparse/04_contamination.ipynb
-          - sparse/05_blocks.ipynb
+          - sparsity/01_truncation.ipynb
+          - sparsity/02_moments.ipynb
+          - sparsity/03_reduction.ipynb
+          - sparsity/04_contamination.ipynb
+          - sparsity/05_blocks.ipynb
       - section: Sum of squares
         contents:
           - sos/01_proofs.ipynb
@@ -70,7 +70,7 @@ website:
           - model/05_estimator.ipynb
           - model/06_stability.ipynb
           - model/07_path.ipynb
-      - section: Files and reports
+      - section: Around the package
         contents:
           - 01_columns.ipynb
           - 02_sheets.ipynb
@@ -80,3 +80,4 @@ website:
           - 06_report.ipynb
           - 07_results.ipynb
           - 08_cli.ipynb
+          - book.ipynb
