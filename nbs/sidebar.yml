@@ -18,6 +18,7 @@ website:
           - sparsity/03_reduction.ipynb
           - sparsity/04_contamination.ipynb
           - sparsity/05_blocks.ipynb
+          - sparsity/06_checks.ipynb
       - section: Sum of squares
         contents:
           - sos/01_proofs.ipynb

@@ -5,68 +5,72 @@
 # %% ../../nbs/model/01_input.ipynb #620cf3d6
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.utils import check_array
 
 from ..sparse.blocks import Table, is_dask
+from ..sparse.checks import as_pandas, is_anndata, numeric_matrix
 
 # %% auto #0
 __all__ = ['as_table', 'precision']
 
 # %% ../../nbs/model/01_input.ipynb #9068a1f1
-def _numbers(column: pd.Series) -> pd.Series:
-    """The column as numbers, or an error that names it."""
-    if column.dtype.kind in "biuf":
-        return column
-    if column.dtype.kind in "cmM":
-        raise ValueError(f"column {column.name!r} holds {column.dtype} values, not real numbers")
-    numbers = pd.to_numeric(column.astype(object), errors="coerce")
-    if (text := column[numbers.isna() & column.notna()]).size:
-        raise ValueError(f"column {column.name!r} holds text, such as {text.iloc[0]!r} in row {text.index[0]}")
-    return numbers
-
-
-def _from_frame(frame: pd.DataFrame) -> Any:
-    if not all(dtype.kind in "biuf" for dtype in frame.dtypes):
-        frame = pd.concat([_numbers(column) for _, column in frame.items()], axis=1)
-    if frame.size and all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in frame.dtypes):
-        return frame.sparse.to_coo()
-    single = all(dtype.type is np.float32 for dtype in frame.dtypes)
-    return frame.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
-
-
-def as_table(X: Any, name: str = "X") -> Table:
-    """`X` as a table with a baseline of zero and a scale of one. `name` is what error messages call it."""
-    names = X.columns.tolist() if isinstance(X, pd.DataFrame) else None
-    if is_dask(X):
-        if X.ndim != 2 or not X.size > 0 or X.dtype.kind not in "biuf":
-            raise ValueError(f"{name} must be a numeric table of known, nonzero size, got {X.dtype} of shape {X.shape}")
-    else:
-        X = X if names is None else _from_frame(X)
-        if isinstance(X, list | tuple) or not hasattr(X, "shape"):
-            X = np.asarray(X)
-        if len(X.shape) != 2:
-            raise ValueError(
-                f"{name} must be a 2D table of rows and columns, got shape {X.shape}. "
-                "Reshape your data with .reshape(-1, 1) for one column, or .reshape(1, -1) for one row"
-            )
-        if isinstance(X, np.ndarray) and X.dtype.kind in "OSU" and any(isinstance(x, str | bytes) for x in X.flat):
-            X = _from_frame(pd.DataFrame(X))
-        if np.ma.isMaskedArray(X):
-            X = np.ma.filled(X.astype(float), np.nan)
-        if getattr(getattr(X, "dtype", None), "kind", "") == "c":  # scikit-learn's own message prints the whole table
-            raise ValueError(f"Complex data not supported: {name} must hold real numbers")
-        X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name=name)
-        X = sparse.csr_array(X) if sparse.issparse(X) else X
+def as_table(
+    X: Any,
+    name: str = "X",  # what error messages call it
+    *,
+    exact: bool = False,  # whether to refuse an entry that float64 would round, as a proof must
+) -> Table:
+    """`X` as a table with a baseline of zero and a scale of one."""
+    X, names = numeric_matrix(X, name, exact=exact)
     return Table(X, np.zeros(X.shape[1]), np.ones(X.shape[1]), names)
 
 
 def precision(X: Any, table: Table) -> np.ndarray:
     """The relative rounding error of each column of `X`, as it was stored before it became `table`."""
-    dtypes = X.dtypes if isinstance(X, pd.DataFrame) else [table.X.dtype]
+    frame = as_pandas(X)
+    dtypes = [table.X.dtype] if frame is None else frame.dtypes
     eps = [np.finfo(dtype.type if dtype.kind == "f" else float).eps for dtype in dtypes]
     return np.broadcast_to(np.maximum(np.array(eps, float), np.finfo(float).eps), table.X.shape[1])
+
+# %% ../../nbs/model/01_input.ipynb #2cd6b9d1
+def _positions(labels: Sequence[Any], names: Sequence[Any] | None, what: str) -> Any:
+    """Where each of `names` is among `labels`."""
+    if names is None or list(labels) == list(names):
+        return slice(None)
+    counts, position = Counter(labels), {label: j for j, label in enumerate(labels)}
+    for name in names:
+        if counts[name] != 1:
+            raise ValueError(f"{what} {'repeats' if counts[name] else 'lacks'} the column {name!r}")
+    return [position[name] for name in names]
+
+
+def as_rows(
+    values: Any,  # one row or several, in any container
+    names: Sequence[Any] | None,  # the fitted table's column labels, if it had any
+    what: str,  # what error messages call it
+) -> Table:
+    """`values` as a table in the order of `names`. A vector becomes one row."""
+    if isinstance(values, pd.Series | Mapping):
+        values = pd.Series(values).to_frame().T
+    elif isinstance(series := nw.from_native(values, allow_series=True, pass_through=True), nw.Series):
+        values = series.to_list()
+    if is_anndata(values):
+        values = values[:, _positions(values.var_names, names, what)]
+    elif (frame := as_pandas(values)) is not None:
+        values = frame.iloc[:, _positions(frame.columns, names, what)]
+    elif np.ndim(values) == 1:
+        values = values.reshape((1, -1)) if sparse.issparse(values) or is_dask(values) else np.ma.array(values)[None]
+    try:
+        table = as_table(values, what)
+    except ValueError as error:
+        raise ValueError(str(error) if str(error).startswith(what) else f"{what}: {error}") from None
+    if names is not None and table.X.shape[1] != len(names):
+        raise ValueError(f"{what} has {table.X.shape[1]} columns, but X has {len(names)}")
+    return table
