@@ -15,9 +15,16 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from .certificates import DualProof, ThresholdProof, check_gram_size, rounding_error, threshold_proof
+from ldnotebook.sos.certificates import (
+    DualProof,
+    ThresholdProof,
+    balanced_gram,
+    check_gram_size,
+    choose_threshold,
+    rounding_error,
+)
 from .pseudoexpectations import SolverFailure, basis_size, maximise
-from ..sparse.moments import check_order, check_sparsity, search_moment
+from ..sparse.moments import check_order, check_sparsity, climb
 
 # %% auto #0
 __all__ = ['finite_table', 'MomentCertificate', 'rounded_up', 'certify_moment']
@@ -46,8 +53,9 @@ def _centred(X: np.ndarray) -> tuple[np.ndarray, float]:
     return Y, float(error)
 
 
-def _central_bound(proof: ThresholdProof | DualProof, Y: np.ndarray, error: float) -> float:
-    return (proof.bound(Y) ** (1 / proof.t) + proof.k**0.5 * error) ** proof.t
+def _central_bound(bound: float, error: float, k: int, t: int) -> float:
+    """A bound on the true central moment, from one on the computed rows."""
+    return (bound ** (1 / t) + k**0.5 * error) ** t
 
 # %% ../../nbs/sos/05_certify.ipynb #4d7f71bb
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,8 +80,10 @@ class MomentCertificate:
 
     def verify(self, X: ArrayLike) -> bool:
         """Whether the stored proof shows that `bound` holds for the rows of `X`. No solver and no search is run."""
-        table = finite_table(X)
-        return table.shape[1] == self.shape[1] and bool(_central_bound(self.proof, *_centred(table)) <= self.bound)
+        Y, error = _centred(finite_table(X))
+        if Y.shape[1] != self.shape[1]:
+            return False
+        return bool(_central_bound(self.proof.bound(Y), error, self.k, self.t) <= self.bound)
 
     def __repr__(self) -> str:
         moment = "variance" if self.t == 2 else f"central moment of order {self.t}"
@@ -109,9 +119,11 @@ def certify_moment(X: ArrayLike, k: int, t: int = 2) -> MomentCertificate:
     k = check_sparsity(k, n)
     check_gram_size(n, t)
     Y, error = _centred(table)
-    attained, direction = search_moment(Y, k, t)
-    proof: ThresholdProof | DualProof = threshold_proof(Y, k, t)
-    bound = _central_bound(proof, Y, error)
+    gram = balanced_gram(Y, t)
+    found = climb(gram.rows, k, t, gram=gram.matrix if t == 2 else None)
+    attained, cheap = gram.factor * found.moment, choose_threshold(gram, k, t)
+    proof: ThresholdProof | DualProof = cheap
+    bound = _central_bound(cheap.bound_gram(gram), error, k, t)
     if bound > _CLOSE_ENOUGH * attained and basis_size(n, k, t) <= _QUICK_BASIS:
         try:
             pseudo = maximise(Y, k, t)
@@ -119,6 +131,6 @@ def certify_moment(X: ArrayLike, k: int, t: int = 2) -> MomentCertificate:
             warnings.warn(f"{failure}; keeping the looser soft-threshold bound", RuntimeWarning, stacklevel=2)
         else:
             dual = DualProof(k, t, pseudo.multipliers, pseudo.gram)
-            if (dual_bound := _central_bound(dual, Y, error)) < bound:
+            if (dual_bound := _central_bound(dual.bound(Y), error, k, t)) < bound:
                 proof, bound = dual, dual_bound
-    return MomentCertificate(bound * _HEADROOM, attained, direction, (m, n), proof)
+    return MomentCertificate(bound * _HEADROOM, attained, found.vector, (m, n), proof)

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .certificates import MAX_GRAM, DualProof, ThresholdProof, gram_size, threshold_proof
+from .certificates import MAX_GRAM, DualProof, ThresholdProof, balanced_gram, choose_threshold, gram_size
 from .pseudoexpectations import MAX_BASIS, SolverFailure, basis_size, maximise
 from ..sparse.moments import check_order, check_sparsity, search_moment
 
@@ -90,8 +90,8 @@ def oracle(
         if (total := float(w @ scores)) > threshold:
             return Violation(scores, total, direction)
         if gram_size(n, t) <= MAX_GRAM:
-            cheap = threshold_proof(Y, k, t, weights)
-            if (upper := cheap.bound(Y, weights)) <= threshold:
+            cheap = choose_threshold(gram := balanced_gram(Y, t, weights), k, t)
+            if (upper := cheap.bound_gram(gram)) <= threshold:
                 return Certified(upper, cheap)
     if (size := basis_size(n, k, t)) > MAX_BASIS:
         cause = f"{n:,} columns need a semidefinite program of side {size:,}, over the limit of {MAX_BASIS}"

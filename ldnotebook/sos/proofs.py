@@ -42,6 +42,8 @@ def lift(Y: np.ndarray, h: int) -> np.ndarray:
 
 def lifted_blocks(Y: np.ndarray, h: int) -> Iterator[np.ndarray]:
     """The lift of `Y`, a bounded number of rows at a time."""
+    if h == 1:  # the rows are their own lift
+        return iter([Y])
     step = max(1, _LIFT_ENTRIES // len(lift_terms(Y.shape[1], h)[0]))
     return (lift(Y[start : start + step], h) for start in range(0, len(Y), step))
 

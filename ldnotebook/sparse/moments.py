@@ -39,16 +39,18 @@ def unit_rows(Y: ArrayLike, t: int, weights: ArrayLike | None = None) -> tuple[n
     t, Y = check_order(t), np.asarray(Y, dtype=float)
     if Y.ndim != 2 or Y.size == 0:
         raise ValueError(f"expected a table with at least one row and one column, got shape {Y.shape}")
-    if not np.isfinite(Y).all():
+    peaks = np.maximum(Y.max(axis=1), -Y.min(axis=1))
+    if not np.isfinite(peaks).all():
         raise ValueError("the table contains NaN or infinity")
     w = np.full(len(Y), 1 / len(Y)) if weights is None else np.asarray(weights, dtype=float)
     if w.shape != (len(Y),) or not (np.isfinite(w) & (w >= 0)).all():
         raise ValueError(f"weights must be {len(Y)} finite nonnegative numbers, one for each row")
-    U = Y * (w ** (1 / t))[:, None]
-    exponent = int(np.frexp(np.abs(U).max())[1])
+    roots = w ** (1 / t)
+    largest = (peaks * roots).max()
+    exponent = int(np.frexp(largest)[1]) if np.isfinite(largest) else np.finfo(float).maxexp
     if (abs(exponent) + 1) * t > 900:  # float64 ends near 2^1024, and sums need some room
         raise ValueError(f"entries near 2^{exponent} to the power t={t} are out of floating-point range; rescale them")
-    return np.ldexp(U, -exponent, out=U), 2.0 ** (exponent * t)
+    return Y * np.ldexp(roots, -exponent)[:, None], 2.0 ** (exponent * t)
 
 
 class Direction(NamedTuple):
@@ -127,30 +129,25 @@ def exact_moment(Y: ArrayLike, k: int, t: int = 2, weights: ArrayLike | None = N
 # %% ../../nbs/sparsity/02_moments.ipynb #584f69e1
 _STEPS_PER_HALVING = 2  # enough for a start to settle on a support before it is judged
 _MAX_STEPS = 200  # only a nearly round cloud converges this slowly, and there every direction is nearly the best
+_STARTS = 32  # columns, and as many rows: one matrix product serves them all at little more than the cost of a few
 
 
-def search_moment(Y: ArrayLike, k: int, t: int = 2, weights: ArrayLike | None = None, starts: int = 32) -> Direction:
-    """A k-sparse unit v with a large sum of `weights * (Y @ v) ** t`. Weights default to 1/m.
-
-    The search is deterministic. It begins from up to `starts` columns and as many rows.
-    """
-    U, factor = unit_rows(Y, t, weights)
+def climb(U: np.ndarray, k: int, t: int, starts: int = _STARTS, gram: np.ndarray | None = None) -> Direction:
+    """Truncated power iteration on sum((U @ v) ** t). At t = 2, `gram = U.T @ U` spares every pass over the rows."""
     n = U.shape[1]
-    k = check_sparsity(k, n)
-    if starts < 1:
-        raise ValueError(f"starts must be at least 1, got {starts}")
     if not U.any():
         return Direction(0.0, np.eye(1, n)[0])
-    powers = _power(U, t)
-    columns, rows = (np.argsort(-powers.sum(axis=axis), kind="stable")[:starts] for axis in (0, 1))
+    halves = _power(U, t // 2)
+    totals = np.einsum("ij,ij->j", halves, halves), np.einsum("ij,ij->i", halves, halves)
+    columns, rows = (np.argsort(-total, kind="stable")[:starts] for total in totals)
     V = np.vstack([np.arange(n) == columns[:, None], U[rows]])
     previous = 0.0
     for step in range(1, _MAX_STEPS + 1):
         V = truncate(V, k)
         lengths = np.linalg.norm(V, axis=1)
         V = V[lengths > 0] / lengths[lengths > 0, None]
-        projections = V @ U.T
-        gradients = _power(projections, t - 1) @ U
+        used = V.any(axis=0)
+        gradients = _power(V @ U.T, t - 1) @ U if gram is None else V[:, used] @ gram[used]
         values = (gradients * V).sum(axis=1)  # Euler: <grad p(v), v> = t p(v)
         order = np.argsort(-values, kind="stable")
         best, vector = float(values[order[0]]), V[order[0]]
@@ -158,7 +155,21 @@ def search_moment(Y: ArrayLike, k: int, t: int = 2, weights: ArrayLike | None = 
             break
         previous = best
         V = gradients[order if step % _STEPS_PER_HALVING else order[: (len(V) + 1) // 2]]
-    return Direction(factor * best, vector)
+    return Direction(best, vector)
+
+# %% ../../nbs/sparsity/02_moments.ipynb #b64cbc9d
+def search_moment(
+    Y: ArrayLike, k: int, t: int = 2, weights: ArrayLike | None = None, starts: int = _STARTS
+) -> Direction:
+    """A k-sparse unit v with a large sum of `weights * (Y @ v) ** t`. Weights default to 1/m.
+
+    The search is deterministic. It begins from up to `starts` columns and as many rows.
+    """
+    U, factor = unit_rows(Y, t, weights)
+    if starts < 1:
+        raise ValueError(f"starts must be at least 1, got {starts}")
+    moment, vector = climb(U, check_sparsity(k, U.shape[1]), t, starts)
+    return Direction(factor * moment, vector)
 
 # %% ../../nbs/sparsity/02_moments.ipynb #9f36ebe3
 def subset_shift(moment: ArrayLike, fraction: float, t: int = 2) -> np.ndarray:
