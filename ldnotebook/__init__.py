@@ -13,7 +13,7 @@ _MODULES = {
     "read_table": "tables",
     "resilience_cover": "resilience.cover",
     "resilience_radius": "resilience.resilience",
-    "save_results": "results",
+    "save_results": "report.results",
     "stability": "model.stability",
 }
 
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from ldnotebook.model.estimator import ListDecodableMean as ListDecodableMean
     from ldnotebook.model.path import parameter_path as parameter_path
     from ldnotebook.model.stability import stability as stability
+    from ldnotebook.report.results import save_results as save_results
     from ldnotebook.resilience.cover import resilience_cover as resilience_cover
     from ldnotebook.resilience.resilience import resilience_radius as resilience_radius
-    from ldnotebook.results import save_results as save_results
     from ldnotebook.sos.certify import certify_moment as certify_moment
     from ldnotebook.tables import read_table as read_table
 else:

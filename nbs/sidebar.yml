@@ -71,14 +71,19 @@ website:
           - model/05_estimator.ipynb
           - model/06_stability.ipynb
           - model/07_path.ipynb
+      - section: Files and pictures out
+        contents:
+          - report/01_plots.ipynb
+          - report/06_page.ipynb
+          - report/08_results.ipynb
       - section: Around the package
         contents:
           - 01_columns.ipynb
           - 02_sheets.ipynb
           - 03_tables.ipynb
-          - 04_plots.ipynb
-          - 05_annotate.ipynb
-          - 06_report.ipynb
-          - 07_results.ipynb
-          - 08_cli.ipynb
+          - annotate.ipynb
           - book.ipynb
+          - cli/05_main.ipynb
+          - report/paths/plots.ipynb
+          - report/paths/report.ipynb
+          - report/paths/results.ipynb
