@@ -74,7 +74,9 @@ website:
       - section: Files and pictures out
         contents:
           - report/01_plots.ipynb
+          - report/03_labels.ipynb
           - report/06_page.ipynb
+          - report/07_files.ipynb
           - report/08_results.ipynb
       - section: Around the package
         contents:
