@@ -85,6 +85,9 @@ website:
           - 03_tables.ipynb
           - annotate.ipynb
           - book.ipynb
+          - cli/01_flags.ipynb
+          - cli/02_demo.ipynb
+          - cli/03_fit.ipynb
           - cli/05_main.ipynb
           - report/paths/plots.ipynb
           - report/paths/report.ipynb

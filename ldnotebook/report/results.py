@@ -5,14 +5,11 @@
 # %% ../../nbs/report/08_results.ipynb #471e2bcc
 from __future__ import annotations
 
-import csv
 import json
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -20,27 +17,14 @@ import pandas as pd
 
 from ..model.estimator import ListDecodableMean
 from ..model.radii import ListCertificate
+from .files import csv_text, write_together
 from .page import _parameters, render_report
 from ..tables import Table
 
 # %% auto #0
 __all__ = ['check_destination', 'save_results']
 
-# %% ../../nbs/report/08_results.ipynb #9f23f0b9
-_FORMULA = re.compile(r"(?![-+]?\d*\.?\d+\Z)(\s*[-+=@]|[\t\r\n])")
-
-
-def _inert(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-
-def _csv(frame: pd.DataFrame) -> str:
-    frame = frame.rename(columns=_inert)
-    for name in frame.select_dtypes(exclude="number"):
-        frame[name] = pd.Series([_inert(cell) for cell in frame[name]], frame.index, object)
-    return frame.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-
-
+# %% ../../nbs/report/08_results.ipynb #3f7acf9c
 def _labels(labels: np.ndarray, ids: pd.Index | None, kept: np.ndarray) -> pd.DataFrame:
     frame = pd.DataFrame({"row": np.arange(len(kept))})
     if ids is not None:
@@ -48,7 +32,7 @@ def _labels(labels: np.ndarray, ids: pd.Index | None, kept: np.ndarray) -> pd.Da
     frame["candidate"] = pd.Series(labels, np.flatnonzero(kept), "Int64")
     return frame
 
-# %% ../../nbs/report/08_results.ipynb #6f34272e
+# %% ../../nbs/report/08_results.ipynb #3390e1c9
 _FILES = ("candidates.csv", "labels.csv", "settings.json", "report.html")
 
 
@@ -69,33 +53,7 @@ def check_destination(
         if not force:
             raise ValueError(f"{path} exists; pass --force to replace that result, or save to another folder")
 
-
-def _write_together(directory: Path, texts: Mapping[str, str]) -> None:
-    created = [path for path in (directory, *directory.parents) if not path.exists()]
-    directory.mkdir(parents=True, exist_ok=True)
-    try:
-        with TemporaryDirectory(prefix=".ldnotebook-", dir=directory) as scratch:
-            moves: list[tuple[Path, Path]] = []
-            done = []
-            for name, text in texts.items():
-                Path(scratch, name).write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
-                if os.path.lexists(directory / name):
-                    moves.insert(0, (directory / name, Path(scratch, f"old-{name}")))
-                moves.append((Path(scratch, name), directory / name))
-            try:
-                for source, target in moves:
-                    os.replace(source, target)
-                    done.append((source, target))
-            except BaseException:
-                for source, target in reversed(done):
-                    os.replace(target, source)
-                raise
-    except BaseException:
-        for path in created:
-            path.rmdir()
-        raise
-
-# %% ../../nbs/report/08_results.ipynb #3a74c2cf
+# %% ../../nbs/report/08_results.ipynb #55861a56
 def save_results(
     model: ListDecodableMean,
     X: Any,  # what the model was fitted on, or the `Table` that holds it
@@ -130,6 +88,6 @@ def save_results(
         "warnings": list(notices),
     }
     summary = model.summary(table.columns if table else None)
-    texts = _csv(summary), _csv(labels), json.dumps(settings, indent=2, default=str) + "\n", page
-    _write_together(Path(directory), dict(zip(_FILES, texts, strict=True)))
+    texts = csv_text(summary), csv_text(labels), json.dumps(settings, indent=2, default=str) + "\n", page
+    write_together(Path(directory), dict(zip(_FILES, texts, strict=True)))
     return Path(directory, "report.html")

@@ -1,0 +1,94 @@
+"""Whatever happens to the command's output, it ends with a clear status and loses no earlier result."""
+
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from ldnotebook.cli import main
+from ldnotebook.report.files import write_together
+
+NAMES = ["a", "b", "c"]
+COMMAND = [sys.executable, "-c", "import sys; from ldnotebook.cli import main; sys.exit(main())"]
+
+
+def texts(folder):
+    return {str(path.relative_to(folder)): path.is_file() and path.read_text() for path in folder.rglob("*")}
+
+
+def after_each_move(monkeypatch, action):
+    moves, replace = count(), os.replace
+    monkeypatch.setattr(os, "replace", lambda *paths: (replace(*paths), action(next(moves))))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("first", range(6))
+def test_signals_wait_until_all_files_are_in_place(tmp_path, monkeypatch, number, first):
+    write_together(tmp_path, dict.fromkeys(NAMES, "old"))
+    after_each_move(monkeypatch, lambda move: move >= first and signal.raise_signal(number))
+    before = signal.signal(number, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            write_together(tmp_path, dict.fromkeys(NAMES, "new"))
+    finally:
+        assert signal.signal(number, before) is signal.default_int_handler
+    assert texts(tmp_path) == dict.fromkeys(NAMES, "new")
+
+
+@pytest.mark.parametrize("failing", range(6))
+def test_an_error_just_after_a_move_undoes_that_move_too(tmp_path, monkeypatch, failing):
+    write_together(tmp_path, dict.fromkeys(NAMES, "old"))
+    after_each_move(monkeypatch, lambda move: 1 / (move - failing))
+    with pytest.raises(ZeroDivisionError):
+        write_together(tmp_path, dict.fromkeys(NAMES, "new"))
+    assert texts(tmp_path) == dict.fromkeys(NAMES, "old")
+
+
+def test_old_files_that_cannot_be_put_back_are_kept(tmp_path, monkeypatch):
+    write_together(tmp_path, dict.fromkeys(NAMES, "old"))
+    after_each_move(monkeypatch, lambda move: move >= 3 and Path(tmp_path, "absent").read_text())
+    with pytest.raises(OSError, match="its files are in") as caught:
+        write_together(tmp_path, dict.fromkeys(NAMES, "new"))
+    assert texts(Path(str(caught.value).split("its files are in ")[1])) == dict.fromkeys(NAMES, "old")
+
+
+def test_files_can_be_written_from_a_thread(tmp_path):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(write_together, tmp_path, {"a": "new"}).result()
+    assert texts(tmp_path) == {"a": "new"}
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("flag", ["--help", "--version"])
+def test_a_full_device_is_one_line_and_status_2(flag):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([*COMMAND, flag], stdout=full, stderr=subprocess.PIPE, text=True)
+        assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "No space" in done.stderr
+        assert subprocess.run([*COMMAND, flag], stdout=full, stderr=full).returncode == 2
+
+
+def test_a_reader_that_has_left_is_no_error():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*COMMAND, "--help"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_a_closed_output_is_an_error(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", None)
+    assert main(["--version"]) == 2
+    assert "closed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flag", ["--k", "--t", "--max-candidates", "--random-state", "--skip-rows"])
+@pytest.mark.parametrize("digits", [40, 400, 5000])
+def test_huge_whole_numbers_are_refused_by_name(capsys, flag, digits):
+    assert main(["fit", "t.csv", flag, "9" * digits]) == 2
+    error = capsys.readouterr().err
+    assert f"{flag}: must be a whole number" in error and len(error) < 200
