@@ -36,6 +36,9 @@ website:
           - pairs/05_densification.ipynb
           - pairs/06_rounding.ipynb
           - pairs/07_algorithm.ipynb
+          - pairs/09_decoding.ipynb
+          - pairs/10_proved.ipynb
+          - pairs/11_tuned.ipynb
       - section: Resilience
         contents:
           - resilience/01_mixtures.ipynb

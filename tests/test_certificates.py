@@ -19,6 +19,7 @@ from scipy import sparse
 
 from ldnotebook import certify_moment
 from ldnotebook.model.radii import certify_candidates
+from ldnotebook.resilience.resilience import resilience_radius
 from ldnotebook.sos.certificates import DualProof
 from ldnotebook.sos.oracle import Certified, Undecided, Violation, oracle
 from ldnotebook.sparse.contamination import ADVERSARIES, plant
@@ -98,18 +99,50 @@ def test_containers_and_dtypes_give_one_answer(convert):
         (NOISE, 2, 3, "t must be a positive even integer"),
         (NOISE, 0, 2, "k must be a positive integer"),
         (NOISE[0], 2, 2, r"shape \(6,\)"),
-        (NOISE[:0], 2, 2, "at least one row"),
+        (NOISE[:0], 2, 2, r"shape=\(0, 6\)"),
         (NOISE * 1j, 2, 2, "real numbers"),
         (NOISE * 1e200, 2, 2, "rescale"),
         ([[1, np.inf], [2, 3]], 1, 2, "column 1 contains NaN or infinity"),
         (pd.DataFrame({"a": [1, 2], "b": pd.array([1, None])}), 1, 2, "column 'b' contains NaN"),
-        (pd.DataFrame({"a": [1, 2], "b": [1, "n/a"]}), 1, 2, "column 'b' does not hold real numbers"),
+        (pd.DataFrame({"a": [1, 2], "b": [1, "n/a"]}), 1, 2, "column 'b' holds text"),
         (np.ones((3, 2000)), 10, 4, "2,000 columns are too many"),
     ],
 )
 def test_bad_input_names_its_cause(X, k, t, message):
     with pytest.raises(ValueError, match=message):
         certify_moment(X, k, t)
+
+
+SPREAD = np.array([[2**62 - 200], [2**62 + 200]])  # variance 40,000; as floats the two are equal
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        SPREAD,
+        SPREAD.astype(np.uint64),
+        SPREAD.astype(object),
+        sparse.csr_array(SPREAD),
+        pd.DataFrame(SPREAD),
+        [[entry, 0.5] for entry in SPREAD[:, 0].tolist()],
+        pd.DataFrame({"a": pd.array(SPREAD[:, 0]), "b": 0.5}),
+    ],
+)
+def test_entries_that_a_float_would_change_are_never_certified(X):
+    flat = certify_moment(np.zeros(np.shape(X)), 1)
+    for prove in (partial(certify_moment, k=1), flat.verify, partial(resilience_radius, eps=0.5)):
+        with pytest.raises(ValueError, match="cannot hold exactly"):
+            prove(X)
+
+
+@pytest.mark.parametrize("points", [SPREAD[:, 0], [2**62 + 200, 0.5], pd.Series(SPREAD[:, 0])])
+def test_nor_are_such_points_on_a_line(points):
+    with pytest.raises(ValueError, match="cannot hold exactly"):
+        resilience_radius(points, 0.5)
+
+
+def test_large_integers_that_a_float_holds_are_certified():
+    assert certify_moment(np.array([[2**62 - 1024], [2**62 + 1024]]), 1).bound == pytest.approx(1024**2)
 
 
 def test_a_pickled_proof_is_verified_with_no_solver_installed():

@@ -18,6 +18,7 @@ from scipy.spatial.distance import cdist, pdist
 
 from .cover import resilience_cover
 from .resilience import as_points, resilience_bounds
+from ..sparse.reduction import inlier_count
 
 # %% auto #0
 __all__ = ['MAX_LABELLINGS', 'Clustering', 'separated_clusters']
@@ -129,11 +130,10 @@ def separated_clusters(
     X = as_points(points)
     if not isinstance(n_clusters, Integral) or n_clusters < 1:
         raise ValueError(f"n_clusters must be a positive integer, got {n_clusters!r}")
-    if not 0 < alpha <= 1:
-        raise ValueError(f"alpha must lie in (0, 1], got {alpha}")
+    least = inlier_count(alpha, len(X))
     if not 0 < eps < alpha / 2:
         raise ValueError(f"eps must lie in (0, alpha / 2) = (0, {alpha / 2}), got {eps}")
-    least, spare = max(1, math.ceil(round(alpha * len(X), 9))), math.floor(round(eps * len(X), 9))
+    spare = math.floor(round(eps * len(X), 9))
     if n_clusters * least > len(X):
         raise ValueError(f"{n_clusters} clusters of share alpha={alpha} do not fit in {len(X)} rows")
     check, centres = _checker(X, alpha, eps, least), resilience_cover(X, alpha, random_state)

@@ -23,6 +23,7 @@ from ldnotebook.resilience.resilience import (
     leading_weights,
     radius_upper_bound,
 )
+from ..sparse.reduction import inlier_count
 
 # %% auto #0
 __all__ = ['MAX_COVER_ENTRIES', 'Cover', 'cover_sets', 'resilience_cover']
@@ -121,10 +122,8 @@ def cover_sets(
 ) -> Cover:
     """The cover in full. `exact=None` is exact where affordable; `exact=True` refuses a table that is too large."""
     X = as_points(points)
-    if not 0 < alpha <= 1:
-        raise ValueError(f"alpha must lie in (0, 1], got {alpha}")
     (m, n), share = X.shape, alpha / 2
-    size = max(1, math.ceil(round(share * m, 9)))  # 0.07 * 100 is a hair above 7
+    size = (inlier_count(alpha, m) + 1) // 2
     affordable = n == 1 or count_corners(m, size) * count_corners(size, share * size) * n <= MAX_COVER_ENTRIES
     if exact and not affordable:
         raise ValueError(f"an exact cover of {m} rows and {n} columns needs over {MAX_COVER_ENTRIES:,} entries")

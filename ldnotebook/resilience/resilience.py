@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from ..sos.certify import certify_moment
+from ..sparse.checks import real_matrix
 from ..sparse.moments import check_order, subset_shift
 from ..sparse.truncation import sparse_norm
 
@@ -27,12 +28,14 @@ _MAX_ENTRY = 1e150  # squares must stay finite
 
 def as_points(points: ArrayLike) -> np.ndarray:
     """A finite float table with a row for each point. A flat list is a set of points on the line."""
-    X = np.asarray(points, dtype=float)
-    if X.ndim not in (1, 2) or X.size == 0:
-        raise ValueError(f"points must be a nonempty list of numbers or table of rows, got shape {X.shape}")
-    if not (np.abs(X) <= _MAX_ENTRY).all():
-        raise ValueError(f"points contain NaN, infinity or an entry beyond {_MAX_ENTRY:g}")
-    return X.reshape(len(X), -1)
+    if len(shape := np.shape(points)) not in (1, 2) or 0 in shape:
+        raise ValueError(f"points must be a nonempty list of numbers or table of rows, got shape {shape}")
+    if len(shape) == 1:  # a list keeps its entries as objects, or numpy would round integers that stand beside floats
+        points = np.ma.array(points, dtype=None if isinstance(points, np.ndarray) else object)[:, None]
+    X = real_matrix(points, "points")
+    if np.abs(X).max() > _MAX_ENTRY:
+        raise ValueError(f"points contain an entry beyond {_MAX_ENTRY:g}")
+    return X
 
 
 def _check_eps(eps: float) -> None:

@@ -79,7 +79,7 @@ _GUESS_MARGIN = 1e-10  # how far above the Lanczos value to try; far below the h
 
 def _guess_top(A: np.ndarray | sparse.csr_array, tolerance: float) -> float:
     """The top eigenvalue of a symmetric matrix, with no promise."""
-    start = np.random.default_rng(0).standard_normal(A.shape[0]).astype(A.dtype)
+    start = np.asarray(np.random.default_rng(0).standard_normal(A.shape[0]), A.dtype)
     return float(eigsh(A, 1, which="LA", v0=start, tol=tolerance, return_eigenvectors=False)[0])
 
 

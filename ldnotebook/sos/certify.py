@@ -11,9 +11,7 @@ from decimal import ROUND_CEILING, Context
 from textwrap import fill
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from ldnotebook.sos.certificates import (
     DualProof,
@@ -24,6 +22,7 @@ from ldnotebook.sos.certificates import (
     rounding_error,
 )
 from .pseudoexpectations import SolverFailure, basis_size, maximise
+from ..sparse.checks import real_matrix
 from ..sparse.moments import check_order, check_sparsity, climb
 
 # %% auto #0
@@ -31,18 +30,8 @@ __all__ = ['finite_table', 'MomentCertificate', 'rounded_up', 'certify_moment']
 
 # %% ../../nbs/sos/05_certify.ipynb #44a70986
 def finite_table(X: ArrayLike) -> np.ndarray:
-    """`X` as a dense float64 table, or a ValueError that names the first column that is not all finite numbers."""
-    table = X if isinstance(X, pd.DataFrame) else np.asarray(sparse.coo_array(X).toarray() if sparse.issparse(X) else X)
-    if table.ndim != 2 or table.size == 0:
-        raise ValueError(f"expected a table with at least one row and one column, got shape {table.shape}")
-    frame = pd.DataFrame(table, copy=False).infer_objects()
-    for name, dtype in frame.dtypes.items():
-        if dtype.kind not in "biuf":
-            raise ValueError(f"column {name!r} does not hold real numbers (its type is {dtype})")
-    values = frame.astype(float).to_numpy()
-    if not (finite := np.isfinite(values).all(axis=0)).all():
-        raise ValueError(f"column {frame.columns.tolist()[finite.argmin()]!r} contains NaN or infinity")
-    return values
+    """`X` as a dense table of finite float64 with exactly its entries, or a ValueError that names a column."""
+    return real_matrix(X)
 
 
 def _centred(X: np.ndarray) -> tuple[np.ndarray, float]:
