@@ -74,6 +74,21 @@ website:
           - model/05_estimator.ipynb
           - model/06_stability.ipynb
           - model/07_path.ipynb
+      - section: Files in
+        contents:
+          - tables/00_overview.ipynb
+          - tables/01_options.ipynb
+          - tables/02_packing.ipynb
+          - tables/03_cells.ipynb
+          - tables/04_columns.ipynb
+          - tables/05_sheets.ipynb
+          - tables/06_workbooks.ipynb
+          - tables/07_formats.ipynb
+          - tables/08_read.ipynb
+          - tables/09_missing.ipynb
+          - tables/10_matching.ipynb
+          - tables/11_columns_path.ipynb
+          - tables/12_sheets_path.ipynb
       - section: Files and pictures out
         contents:
           - report/01_plots.ipynb
@@ -83,9 +98,6 @@ website:
           - report/08_results.ipynb
       - section: Around the package
         contents:
-          - 01_columns.ipynb
-          - 02_sheets.ipynb
-          - 03_tables.ipynb
           - annotate.ipynb
           - book.ipynb
           - cli/01_flags.ipynb

@@ -48,7 +48,7 @@ SAME = {
     "saved index": (CLEAN.to_csv(), {}),
     "index saved twice": (CLEAN.rename_axis("Unnamed: 0").reset_index().to_csv(), {}),
     "text column": (CLEAN.assign(note='a "b", c\nd').to_csv(index=False), {}),
-    "totals": (CSV + ",".join(map(str, CLEAN.sum().round(2))), {}),
+    "totals": (CSV + ",".join(map(str, CLEAN.sum().round(2))), {"totals": "drop"}),
     "numeric identifier": (CLEAN.assign(run=range(12)).to_csv(index=False), {"id": "run"}),
     "repeated name ignored": (CLEAN.assign(a=1, b=2).to_csv(index=False).replace("a,b", "a,a"), {"ignore": ["a"]}),
     "thousands commas": (GROUPED.to_csv(index=False), {"thousands": ","}),
@@ -67,7 +67,9 @@ def test_a_saved_variant_gives_the_clean_table(save, case):
 REFUSED = {
     "repeated name": ("a,b,a\n1,2,3\n", "more than one column is named 'a'"),
     "repeated but for spaces": ("a,a \n1,2\n", "more than one column is named 'a'"),
-    "no header": ("\n".join(LINES[1:]), "--no-header"),
+    "no header": ("\n".join(LINES[1:]), "`header=False`"),
+    "totals": (CSV + ",".join(map(str, CLEAN.sum().round(2))), "line 14 seems to hold the columns' totals.*`totals="),
+    "open quote": ('a,b\n1,"x\n2,y\n', "line 2 opens a quote"),
     "short row": ("a,b,c\n1,2,3\n4,5\n", "line 3 has 2 fields"),
     "short row that ends in text": ("a,b,c\n1,2,x\n4,y\n", "line 3 has 2 fields"),
     "long row": ("a,b\n1,2\n\n4,5,6\n", "line 4 has 3 fields"),
@@ -76,16 +78,16 @@ REFUSED = {
     "nameless column": ("a,,c\n1,2,3\n", "column number 2 has no name"),
     "stray word": ("a,b\n1,2\n\n3,oops\n5,6\n", "line 4, column 'b': 'oops'"),
     "mostly one word": ("a,b\n" + "1,<LOD\n" * 9 + "2,0.5\n", "line 2, column 'b': '<LOD'"),
-    "scattered identifier": ("a,b\n" + "".join(f"0.5,{i * 7919 % 10007}\n" for i in range(100)), "--id 'b'"),
+    "scattered identifier": ("a,b\n" + "".join(f"0.5,{i * 7919 % 10007}\n" for i in range(100)), "`id='b'`"),
     "percentages": ("a,b\n1,20%\n3,45%\n", "column 'b': '20%'"),
-    "thousands": (GROUPED.to_csv(index=False), "--thousands ','"),
+    "thousands": (GROUPED.to_csv(index=False), "`thousands=','`"),
     "comma either way": ("a;b\n1,234;5\n2,500;6\n", "two ways"),
     "point either way": ("a;b\n1.234;5\n2.500;6\n", "two ways"),
     "mixed marks": ("a;b\n1,5;2,5\n2,5;3.5\n", "line 3, column 'b'"),
-    "running number": (CLEAN.assign(run=range(12)).to_csv(index=False), "--id 'run'"),
-    "not UTF-8": ("größe,b\n1,2\n".encode("cp1252"), "--encoding"),
+    "running number": (CLEAN.assign(run=range(12)).to_csv(index=False), "`id='run'`"),
+    "not UTF-8": ("größe,b\n1,2\n".encode("cp1252"), "`encoding`"),
     "infinity": ("a,b\n1,2\n3,-inf\n", "line 3, column 'b' is infinite"),
-    "missing": ("a,b\n1,NA\n3,\n5,6\n", "2 missing cells in 2 of 3 rows.*--missing drop or --missing baseline"),
+    "missing": ("a,b\n1,NA\n3,\n5,6\n", "2 missing cells in 2 of 3 rows.*`how='drop'` or `how='baseline'`"),
     "only text": ("a,b\nx,y\n", "no column holds numbers"),
     "only a header": ("a,b\n", "no rows"),
     "empty": ("", "no rows"),
@@ -198,7 +200,8 @@ def test_a_second_file_is_matched_by_name(save, tmp_path):
     table = read_table(save(CSV))
     shuffled = CLEAN[["level", "flow", "heat"]].assign(id=range(12), note="x").to_csv(sep=";", decimal=",")
     pd.testing.assert_frame_equal(read_matching(save(shuffled, "b.csv"), table), CLEAN)
-    pd.testing.assert_frame_equal(read_matching(save(CSV, "b.csv"), table, skip_rows=2, sep=";"), CLEAN)
+    with pytest.warns(UserWarning, match="read b.csv without `skip_rows`, `sep`"):
+        pd.testing.assert_frame_equal(read_matching(save(CSV, "b.csv"), table, skip_rows=2, sep=";"), CLEAN)
     down = save(CLEAN.median()[::-1].to_csv(), "b.csv")
     assert read_matching(down, table).iloc[0].to_dict() == CLEAN.median().to_dict()
     np.save(tmp_path / "b.npy", [1.0, 2, 3])
