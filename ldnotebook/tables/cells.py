@@ -79,6 +79,7 @@ def looks_numeric(cell: Any, form: Format) -> bool:
 
 def plain_floats(cells: np.ndarray, form: Format) -> np.ndarray | None:
     """What `number` gives for an array of texts, at once; or None if some cell needs a closer look."""
+    cells = np.where(cells == "", "nan", cells)
     text = "\0".join(cells.ravel().tolist())
     if "_" in text or (form.decimal == "," and "." in text):
         return None

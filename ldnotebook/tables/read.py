@@ -73,7 +73,8 @@ def _with_indicators(X: Any, source: Source, categories: Mapping[str, list[str]]
     if sparse.issparse(X):
         return sparse.csr_array(sparse.hstack([X, *parts], format="csr"))
     if isinstance(X, pd.DataFrame):
-        return pd.concat([X, *(pd.DataFrame(part.toarray(), X.index) for part in parts)], axis=1)
+        frames = [X, *(pd.DataFrame(part.toarray(), X.index) for part in parts)]
+        return pd.concat([frame for frame in frames if frame.shape[1]], axis=1)
     return np.hstack([X, *(part.toarray() for part in parts)])
 
 

@@ -1,0 +1,200 @@
+"""Each format gives what was saved in it, and a small or damaged file cannot exhaust or crash the reader."""
+
+import os
+import re
+import zipfile
+from decimal import Decimal
+
+import h5py
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from anndata import AnnData
+from scipy import sparse
+
+from ldnotebook.sparse.checks import real_matrix
+from ldnotebook.tables import read_table, sheets
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+CLEAN = pd.DataFrame(np.random.default_rng(0).normal(0, 9, (12, 3)).round(2), columns=["flow", "heat", "level"])
+IDS = [f"s{i}" for i in range(12)]
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def assert_clean(table):
+    pd.testing.assert_frame_equal(table.X, CLEAN, check_exact=True)
+
+
+@pytest.mark.parametrize("ending", ["gz", "bz2", "xz", "zip"])
+def test_compressed_text(ending):
+    CLEAN.to_csv(f"t.csv.{ending}", index=False)
+    assert_clean(read_table(f"t.csv.{ending}"))
+
+
+@pytest.mark.parametrize("ending", ["gz", "bz2", "xz", "zip"])
+def test_text_that_expands_too_far_is_refused(ending, monkeypatch):
+    monkeypatch.setattr("ldnotebook.tables.packing.TEXT_ALLOWANCE", 2**16)
+    pd.DataFrame({"a": ["0" * 2**20]}).to_csv(f"t.csv.{ending}")
+    with pytest.raises(ValueError, match="the limit is 250 times"):
+        read_table(f"t.csv.{ending}")
+
+
+def test_binary_files_that_expand_too_far_are_refused(monkeypatch):
+    monkeypatch.setattr("ldnotebook.tables.formats.BINARY_ALLOWANCE", 2**16)
+    zeros = np.zeros((2**11, 2**10))
+    np.savez_compressed("dense.npz", zeros)
+    sparse.save_npz("tall.npz", sparse.coo_array((10**6, 2)))
+    pd.DataFrame(zeros.reshape(-1, 2)).rename(columns=str).to_parquet("t.parquet")
+    AnnData(zeros).write_h5ad("t.h5ad")
+    with h5py.File("t.h5ad", "a") as file:
+        file.create_dataset("layers/unwritten", (10**5, 10**5), float, chunks=True)
+    for name in ("dense.npz", "tall.npz", "t.parquet", "t.h5ad"):
+        with pytest.raises(ValueError, match="the limit is 250 times"):
+            read_table(name)
+    sparse.save_npz("wide.npz", sparse.csr_array((3, 2 * 10**9)))
+    with pytest.raises(ValueError, match="2,000,000,000 columns, and the limit is"):
+        read_table("wide.npz")
+
+
+def test_an_endless_line_is_refused(monkeypatch, tmp_path):
+    monkeypatch.setattr(sheets, "MAX_LINE", 100)
+    (tmp_path / "t.csv").write_text("a,b\n" + "0," * 100)
+    with pytest.raises(ValueError, match="line 2 is longer than the limit"):
+        read_table("t.csv")
+
+
+def test_a_header_one_field_short_stands_above_row_names():
+    for ids in (IDS, [str(i + 1) for i in range(12)]):
+        CLEAN.set_axis(ids).to_csv("t.txt", sep=" ", index_label=False, quoting=2)
+        assert_clean(table := read_table("t.txt"))
+        assert list(table.ids) == ids
+
+
+def test_a_column_is_judged_over_all_its_blocks(monkeypatch):
+    monkeypatch.setattr(sheets, "_BLOCK_CELLS", 1)
+    frame = pd.DataFrame({"a": np.arange(350) / 8, "b": 0.5, "note": [""] * 150 + ["x"] * 200}, dtype=object)
+    frame.loc[250, "b"] = "NA"
+    frame.to_csv("t.csv", index=False)
+    np.testing.assert_array_equal(
+        read_table("t.csv").X, np.c_[frame["a"], np.where(frame["b"] == "NA", np.nan, 0.5)].astype(float)
+    )
+    frame.loc[320, "a"] = "1_0"
+    frame.to_csv("t.csv", index=False)
+    with pytest.raises(ValueError, match="line 322, column 'a': '1_0' is not a number"):
+        read_table("t.csv")
+
+
+def test_long_whole_numbers_reach_a_certificate_unrounded():
+    frame = pd.DataFrame({"a": [0.5, 1.5], "b": [2**62 - 200, 2**62 + 200]})
+    frame.to_csv("t.csv", index=False)
+    frame.astype({"b": "Int64"}).to_parquet("t.parquet")
+    for name in ("t.csv", "t.parquet"):
+        with pytest.raises(ValueError, match="column 'b' holds 4611686018427387704"):
+            real_matrix(read_table(name).X)
+    frame.assign(b=["0.5", "1" * 30]).to_csv("t.csv", index=False)
+    with pytest.warns(UserWarning, match="rounded the longest whole numbers in column 'b'"):
+        read_table("t.csv")
+
+
+def test_parquet_decimals_and_every_level_of_its_index():
+    index = pd.MultiIndex.from_product([["p1", "p2"], range(6)], names=["plate", "well"])
+    CLEAN.map(lambda value: Decimal(str(value))).set_axis(index).to_parquet("t.parquet")
+    assert_clean(table := read_table("t.parquet", aside=["plate"]))
+    pd.testing.assert_index_equal(table.ids, index)
+    assert table.aside["plate"].tolist() == ["p1"] * 6 + ["p2"] * 6
+
+
+def test_parquet_parts_are_joined_in_the_order_of_their_numbers(tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/_SUCCESS").touch()
+    for i in range(12):
+        CLEAN[i : i + 1].to_parquet(f"parts/part.{i}.parquet", index=False)
+    assert_clean(read_table("parts"))
+    CLEAN.assign(depth=0.5).to_parquet("parts/part.12.parquet")
+    with pytest.raises(ValueError, match="its parts have different columns"):
+        read_table("parts")
+
+
+def test_the_keys_of_a_partitioned_folder_are_labels():
+    CLEAN.assign(site=[10] * 6 + [20] * 6).to_parquet("t.parquet", partition_cols=["site"], index=False)
+    assert_clean(read_table("t.parquet"))
+    assert read_table("t.parquet", categories=["site"]).X["site=20"].tolist() == [0] * 6 + [1] * 6
+
+
+def test_objects_in_an_npz_are_never_unpickled():
+    class Telltale:
+        def __reduce__(self):
+            return os.mkdir, ("unpickled",)
+
+    np.savez("t.npz", X=CLEAN, notes=np.array([Telltale()]))
+    assert read_table("t.npz").X.tolist() == CLEAN.to_numpy().tolist()
+    np.savez("t.npz", X=CLEAN, feature_names=np.array([Telltale()] * 3))
+    with pytest.raises(ValueError, match="Python objects are not read, as in 'feature_names'"):
+        read_table("t.npz")
+    assert not os.path.exists("unpickled")
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_matrix])
+def test_a_sparse_file_with_a_damaged_index_is_refused(kind):
+    data = AnnData(kind(CLEAN.to_numpy()))
+    data.X.indices[5] = 2**30
+    sparse.save_npz("t.npz", data.X)
+    data.write_h5ad("t.h5ad")
+    for name in ("t.npz", "t.h5ad"):
+        with pytest.raises(ValueError, match="damaged sparse matrix"):
+            read_table(name)
+
+
+def workbook(**cells):
+    """CLEAN in A1:C13, and other cells by their addresses."""
+    CLEAN.to_excel("t.xlsx", index=False, engine="openpyxl")
+    book = openpyxl.load_workbook("t.xlsx")
+    for address, value in cells.items():
+        book.active[address] = value
+    book.save("t.xlsx")
+    return "t.xlsx"
+
+
+def store(value):
+    """Give every formula the stored value that a spreadsheet would write."""
+    with zipfile.ZipFile("t.xlsx") as old, zipfile.ZipFile("stored.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, re.sub(rb"</f><v ?(/>|></v>)", b"</f><v>%a</v>" % value, old.read(name)))
+    return "stored.xlsx"
+
+
+def test_a_space_in_a_sheets_last_cell_is_passed_over():
+    assert_clean(read_table(workbook(XFD1048576=" ")))
+
+
+def test_a_sheet_that_spans_too_many_cells_is_refused(monkeypatch):
+    monkeypatch.setattr("ldnotebook.tables.workbooks.MAX_SHEET_CELLS", 2**16)
+    with pytest.raises(ValueError, match="the limit of 65,536 cells"):
+        read_table(workbook(**{f"XFD{i}": " " for i in range(1, 9)}))
+
+
+def test_formulas_need_stored_values():
+    path = workbook(D1="twice", **{f"D{i}": f"=2*A{i}" for i in range(2, 14)})
+    with pytest.raises(ValueError, match="column 'twice': cell D2 is a formula with no stored value"):
+        read_table(path)
+    assert_clean(read_table(path, ignore=["twice"]))
+    assert read_table(store(2.5)).X["twice"].tolist() == [2.5] * 12
+    with pytest.warns(UserWarning, match="every formula holds 0"):
+        read_table(store(0))
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.csv.bz2", "t.csv.xz", "t.csv.zip", "t.xlsx", "t.parquet", "t.npz"])
+def test_a_file_cut_short_is_named(name, tmp_path):
+    writers = {"t.xlsx": CLEAN.to_excel, "t.parquet": CLEAN.to_parquet, "t.npz": lambda name: np.savez(name, CLEAN)}
+    writers.get(name, CLEAN.to_csv)(name)
+    whole = (tmp_path / name).read_bytes()
+    for share in (0.1, 0.5, 0.9):
+        (tmp_path / name).write_bytes(whole[: int(share * len(whole))])
+        with pytest.raises(ValueError, match=f"^{name}: "):
+            read_table(name)
