@@ -58,7 +58,12 @@ def _run(argv: Sequence[str] | None, notices: Callable[[], list[str]]) -> str:
 
 
 def _one_line(problem: object) -> str:
-    return " ".join(str(problem).splitlines())
+    text = " ".join(str(problem).splitlines())
+    if "`" not in text:
+        return text
+    from ldnotebook.tables.options import command_line_text  # the library names an argument in backticks
+
+    return command_line_text(text)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

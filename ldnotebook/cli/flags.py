@@ -60,6 +60,7 @@ COLUMNS: dict[str, tuple[str, dict[str, Any]]] = {
     "id": ("the column that identifies the rows", {"metavar": "COLUMN"}),
     "ignore": ("columns to leave out, such as labels", _NAMES),
     "keep": ("measurements that look like identifiers", _NAMES),
+    "categories": ("columns of text or codes, to fit as indicators named COLUMN=VALUE", _NAMES),
 }
 FORMAT: dict[str, tuple[str, dict[str, Any]]] = {
     "sep": (
@@ -72,9 +73,17 @@ FORMAT: dict[str, tuple[str, dict[str, Any]]] = {
     "skip_rows": ("lines to skip above the header", {"type": _count, "metavar": "N"}),
     "header": ("whether the first row holds names (needed only if it holds numbers)", _SWITCH),
     "sheet": ("a workbook's sheet, by name or by position from 0", {}),
+    "layer": ("the layer of an .h5ad file to read in place of X", {}),
+    "totals": (
+        "what to do with a last row that holds the columns' sums (default: stop)",
+        {"choices": ["drop", "keep"]},
+    ),
 }
 
 # %% ../../nbs/cli/01_flags.ipynb #0ada2c8c
+_FILES = "CSV or TSV (also compressed), .xlsx, .parquet (also a folder of parts), .npy, .npz or .h5ad"
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message}; see {self.prog} --help")
@@ -96,7 +105,7 @@ def make_parser() -> argparse.ArgumentParser:
         epilog="example: ldnotebook fit readings.csv --alpha 0.08 --k 10 --baseline median --scale robust --out result",
         allow_abbrev=False,
     )
-    fit.add_argument("file", metavar="FILE", help="CSV or TSV (also .gz), .xlsx, .parquet, .npy, .npz or .h5ad")
+    fit.add_argument("file", metavar="FILE", help=_FILES)
     model, reading, output = map(fit.add_argument_group, ("the model", "reading the file", "the result"))
     for group, flags in ((model, MODEL), (reading, COLUMNS | FORMAT)):
         for name, (text, options) in flags.items():
