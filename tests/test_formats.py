@@ -151,6 +151,17 @@ def test_a_sparse_file_with_a_damaged_index_is_refused(kind):
             read_table(name)
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "message"), [("encoding-version", "9.9", "newer anndata"), ("shape", (12, 10**9), "the limit")]
+)
+def test_an_h5ad_from_the_future_or_with_a_vast_shape_is_refused(key, value, message):
+    AnnData(sparse.csr_matrix(CLEAN.to_numpy())).write_h5ad("t.h5ad")
+    with h5py.File("t.h5ad", "a") as file:
+        file["X"].attrs[key] = value
+    with pytest.raises(ValueError, match=message):
+        read_table("t.h5ad")
+
+
 def workbook(**cells):
     """CLEAN in A1:C13, and other cells by their addresses."""
     CLEAN.to_excel("t.xlsx", index=False, engine="openpyxl")

@@ -119,10 +119,14 @@ def _read_h5ad(path: Path, form: Format) -> Source:
     import h5py
 
     sizes: list[int] = []
-    with h5py.File(path) as file:
+    with h5py.File(path) as file:  # a sparse matrix is a group with a shape
         file.visititems(lambda _, item: sizes.append(getattr(item, "nbytes", 0)))
+        sizes.append(_ROW_BYTES * sum(map(int, file["X"].attrs.get("shape", ()))) if "X" in file else 0)
     check_expansion(sum(sizes), path.stat().st_size, BINARY_ALLOWANCE)
-    data = anndata.read_h5ad(path)
+    try:
+        data = anndata.read_h5ad(path)
+    except anndata._io.specs.registry.IORegistryError as error:  # it has no public name
+        raise ValueError(f"it is damaged, or needs a newer anndata ({error})") from error
     matrix = data.X if form.layer is None else data.layers.get(form.layer)
     if matrix is None:
         problem = "there is no matrix in .X" if form.layer is None else f"there is no layer {form.layer!r}"
