@@ -11,6 +11,9 @@ website:
           - tutorials/04_limits.ipynb
       - api.ipynb
       - benchmarks.ipynb
+      - notation.ipynb
+      - errata.ipynb
+      - references.ipynb
       - section: Sparse means
         contents:
           - sparsity/01_truncation.ipynb
@@ -29,6 +32,7 @@ website:
           - sos/06_concentration.ipynb
       - section: The pair filter
         contents:
+          - pairs/00_overview.ipynb
           - pairs/01_filter.ipynb
           - pairs/02_martingale.ipynb
           - pairs/03_clique_bound.ipynb
@@ -36,6 +40,7 @@ website:
           - pairs/05_densification.ipynb
           - pairs/06_rounding.ipynb
           - pairs/07_algorithm.ipynb
+          - pairs/08_rules.ipynb
           - pairs/09_decoding.ipynb
           - pairs/10_proved.ipynb
           - pairs/11_tuned.ipynb

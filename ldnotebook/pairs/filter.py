@@ -13,7 +13,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..sos.oracle import Certified, Undecided, Violation
+from .rules import RULES
+from ..sos.oracle import Certified, Violation
 from ..sparse.moments import check_order
 
 # %% auto #0
@@ -26,45 +27,6 @@ def difference_bound(moment_bound: float, t: int) -> float:
     return 2.0 ** (t - 1 if t <= 4 else t) * moment_bound
 
 # %% ../../nbs/pairs/01_filter.ipynb #0a65dbf2
-_Rule = Callable[[np.ndarray, np.ndarray], np.ndarray]  # weights, and scores scaled so that weights @ scores is S
-
-
-def _coins(rng: np.random.Generator, threshold: float) -> _Rule:
-    return lambda weights, scores: weights * (rng.random(len(scores)) >= scores / scores.max())
-
-
-def _weights(rng: np.random.Generator, threshold: float) -> _Rule:
-    return lambda weights, scores: weights * (1 - scores / scores.max())
-
-# %% ../../nbs/pairs/01_filter.ipynb #13710e27
-_HEADROOM = 1.25  # how far below the threshold one cut may go: about the looseness of the oracle's cheap proofs
-_TIE = 1e-9  # so that rounding in a sum cannot hide a violation
-
-
-def _clocks(rng: np.random.Generator, threshold: float) -> _Rule:
-    credit = 0.0
-
-    def rule(weights: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        nonlocal credit
-        scored = np.flatnonzero(scores)
-        ringing = scored[np.argsort(np.log(rng.standard_exponential(len(scored))) - np.log(scores[scored]))]
-        energies = np.cumsum(scores[ringing[::-1]])[::-1]  # before each ring; summed from the end, so nothing cancels
-        gains = 1 - threshold / energies[_HEADROOM * energies > min(threshold, energies[0])]
-        count = np.count_nonzero(credit + np.cumsum(gains) >= -_TIE)
-        credit = max(0.0, credit + gains[:count].sum())
-        weights = weights.copy()
-        weights[ringing[:count]] = 0
-        return weights
-
-    return rule
-
-
-_RULES = {"coins": _coins, "weights": _weights, "clocks": _clocks}
-
-# %% ../../nbs/pairs/01_filter.ipynb #443cbcea
-_SPARE_CUTS = 20  # each costs a proof; a gap that outlasts this many is not a matter of a few directions
-
-
 @dataclass(frozen=True, eq=False)
 class Filtered:
     """What the filter leaves."""
@@ -94,21 +56,18 @@ def filter_pairs(
     watch: Callable[[np.ndarray, Violation], object] | None = None,  # sees each round's new weights, and their cause
 ) -> Filtered:
     """Algorithm 1: delete pairs of rows for as long as the oracle answers with a `Violation`."""
-    if rule not in _RULES:
-        raise ValueError(f"rule must be one of {', '.join(_RULES)}; got {rule!r}")
-    X, update = np.asarray(X, dtype=float), _RULES[rule](np.random.default_rng(rng), threshold)
-    m, rounds, spare_cuts = len(X), 0, _SPARE_CUTS if rule == "clocks" else 0
+    if rule not in RULES:
+        raise ValueError(f"rule must be one of {', '.join(RULES)}; got {rule!r}")
+    X, cutter = np.asarray(X, dtype=float), RULES[rule](np.random.default_rng(rng), threshold)
+    m, rounds = len(X), 0
     weights = np.ones((m, m)) if start is None else np.maximum(np.asarray(start, dtype=bool), np.eye(m))
     share = 2 / m**2  # each pair is held once, and counts in both orders
     while True:
         i, j = np.nonzero(np.triu(weights))
-        ask = partial(oracle, X[i] - X[j], weights=share * weights[i, j])
-        answer = ask(threshold=threshold)
-        if isinstance(answer, Undecided) and answer.reason == "size limit" and spare_cuts:
-            answer, spare_cuts = ask(threshold=answer.lower / _HEADROOM), spare_cuts - 1
+        answer = cutter.ask(partial(oracle, X[i] - X[j], weights=share * weights[i, j]))
         if not isinstance(answer, Violation):
             return Filtered(weights, answer, rounds)
-        weights[i, j] = weights[j, i] = update(weights[i, j], share * answer.scores)
+        weights[i, j] = weights[j, i] = cutter.cut(weights[i, j], share * answer.scores)
         rounds += 1
         if watch is not None:
             watch(weights.copy(), answer)

@@ -21,6 +21,12 @@ def overlap_graph(graph: ArrayLike, h: int) -> np.ndarray:
     adjacency = check_graph(graph).astype(float)  # floats count exactly here, and multiply far faster than integers
     return adjacency @ adjacency >= h
 
+# %% ../../nbs/pairs/04_overlap_graph.ipynb #848f602f
+def random_graph(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A graph with all its loops, and each other edge present with its own chance."""
+    upper = np.triu(rng.random(chances.shape) < chances, 1)
+    return upper | upper.T | np.eye(len(chances), dtype=bool)
+
 # %% ../../nbs/pairs/04_overlap_graph.ipynb #e98ab2ba
 def missing_pairs(graph: ArrayLike, sets: ArrayLike) -> np.ndarray:
     """How many ordered pairs, the diagonal included, `graph` lacks within each set. A set is a mask on the vertices."""

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from .certificates import MAX_GRAM, DualProof, ThresholdProof, balanced_gram, choose_threshold, gram_size
 from .pseudoexpectations import MAX_BASIS, SolverFailure, basis_size, maximise
-from ..sparse.moments import check_order, check_sparsity, search_moment
+from ..sparse.moments import check_order, check_sparsity, exact_moment, search_moment
 
 # %% auto #0
 __all__ = ['Certified', 'Violation', 'Undecided', 'check_size', 'oracle']
@@ -110,3 +110,9 @@ def oracle(
     if (total := float(w @ scores)) > threshold:
         return Violation(scores, total, None)
     return undecided("gap", "it falls between the semidefinite solver's value and the bound checked from its dual")
+
+# %% ../../nbs/sos/04_oracle.ipynb #24bb277a
+def exact_oracle(Y: ArrayLike, k: int, t: int, threshold: float, weights: ArrayLike | None = None) -> Violation | None:
+    """The worst k-sparse direction if it exceeds `threshold`, by enumeration."""
+    total, direction = exact_moment(Y, k, t, weights)
+    return Violation((np.asarray(Y) @ direction) ** t, total, direction) if total > threshold else None
