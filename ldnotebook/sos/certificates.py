@@ -75,12 +75,13 @@ def balanced_gram(Y: ArrayLike, t: int, weights: ArrayLike | None = None) -> Gra
 _LANCZOS_FROM = 200  # from this side on, an iterative top eigenvalue is cheaper than all of them
 _SPARSE_SHARE = 0.1  # with fewer nonzero entries than this, sparse products repay the conversion
 _GUESS_MARGIN = 1e-10  # how far above the Lanczos value to try; far below the headroom of a certificate
+_GUESS_RESTARTS = 30  # of Lanczos iteration; by then all the eigenvalues would have been as cheap
 
 
-def _guess_top(A: np.ndarray | sparse.csr_array, tolerance: float) -> float:
+def _guess_top(A: np.ndarray | sparse.csr_array, tolerance: float, restarts: int | None = None) -> float:
     """The top eigenvalue of a symmetric matrix, with no promise."""
     start = np.asarray(np.random.default_rng(0).standard_normal(A.shape[0]), A.dtype)
-    return float(eigsh(A, 1, which="LA", v0=start, tol=tolerance, return_eigenvectors=False)[0])
+    return float(eigsh(A, 1, which="LA", v0=start, tol=tolerance, maxiter=restarts, return_eigenvectors=False)[0])
 
 
 def top_eigenvalue_bound(A: np.ndarray) -> float:
@@ -89,7 +90,7 @@ def top_eigenvalue_bound(A: np.ndarray) -> float:
     if len(A) >= _LANCZOS_FROM:
         with suppress(ArpackError, np.linalg.LinAlgError):  # no guess, or one that is too low
             thin = np.count_nonzero(A) < _SPARSE_SHARE * A.size
-            guess = _guess_top(sparse.csr_array(A) if thin else A, _GUESS_MARGIN)
+            guess = _guess_top(sparse.csr_array(A) if thin else A, _GUESS_MARGIN, _GUESS_RESTARTS)
             guess += _GUESS_MARGIN * abs(guess)
             gap = -A
             np.fill_diagonal(gap, guess - A.diagonal())
