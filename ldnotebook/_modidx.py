@@ -679,6 +679,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                            'ldnotebook.tables.columns._code': ('tables/columns.html#_code', 'ldnotebook/tables/columns.py'),
                                            'ldnotebook.tables.columns._ends_in_totals': ( 'tables/columns.html#_ends_in_totals',
                                                                                           'ldnotebook/tables/columns.py'),
+                                           'ldnotebook.tables.columns.composed': ( 'tables/columns.html#composed',
+                                                                                   'ldnotebook/tables/columns.py'),
                                            'ldnotebook.tables.columns.find_levels': ( 'tables/columns.html#find_levels',
                                                                                       'ldnotebook/tables/columns.py'),
                                            'ldnotebook.tables.columns.indicator_names': ( 'tables/columns.html#indicator_names',

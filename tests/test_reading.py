@@ -121,6 +121,14 @@ def test_tomorrow_decides_nothing_afresh():
             read_like(saved(text), first)
 
 
+def test_accents_match_however_they_are_written_and_case_earns_a_warning():
+    with pytest.warns(UserWarning, match="differ only in case: 'BERN', 'Bern'"):
+        table = read_table(saved("h\xf6he,site\n1.5,Z\xfcrich\n2,Zu\u0308rich\n2,Bern\n2,BERN\n"), categories=["site"])
+    assert table.X["site=Z\xfcrich"].tolist() == [1, 1, 0, 0]
+    later = read_like(saved("site,ho\u0308he\nZu\u0308rich,3.5\n"), record(table))
+    assert later.X.to_numpy().tolist() == [[3.5, 0, 0, 1]]
+
+
 def test_files_without_names_are_matched_by_position():
     np.save("t.npy", [[7, 0.5, 10], [8, 1.5, 20]])
     first = record(read_table("t.npy", id="x0", categories=["x2"]))

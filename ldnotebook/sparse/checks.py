@@ -85,6 +85,8 @@ def _refuse_rounding(X: Any, labels: Sequence[Any]) -> None:
 
 def _number(entry: Any, label: Any, row: Any, exact: bool) -> float:
     """A Python object as a float."""
+    if type(entry) is float:
+        return entry
     if entry is None or entry is pd.NA or entry is np.ma.masked:
         return np.nan
     if isinstance(entry, complex | np.complexfloating | np.datetime64 | np.timedelta64):

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -121,9 +122,14 @@ def without_totals(X: pd.DataFrame, totals: str | None) -> pd.DataFrame:
 MAX_LEVELS = 1000  # a column with more values names rows, not kinds of row
 
 
+def composed(text: str) -> str:
+    """Text with each accent joined to its letter, as most systems write it."""
+    return unicodedata.normalize("NFC", text)
+
+
 def find_levels(values: pd.Series) -> list[str]:
     """The distinct values of a spelled column, in order."""
-    levels = sorted(set(values) - {""})
+    levels = sorted(set(map(composed, values.unique())) - {""})
     if not levels:
         raise ValueError(f"column {values.name!r} is empty; take it out of `categories`")
     if len(levels) > MAX_LEVELS:
@@ -131,6 +137,9 @@ def find_levels(values: pd.Series) -> list[str]:
             f"column {values.name!r} has {len(levels):,} values, and the limit for `categories` is {MAX_LEVELS:,}; "
             "join the rare ones, or pass it to `ignore`"
         )
+    spellings = Counter(level.casefold() for level in levels)
+    if alike := [level for level in levels if spellings[level.casefold()] > 1]:
+        warnings.warn(f"column {values.name!r} has values that differ only in case: {listed(alike)}", stacklevel=2)
     return levels
 
 
@@ -146,7 +155,7 @@ def _code(value: str) -> str:
 def indicators(values: pd.Series, levels: Sequence[str]) -> sparse.csr_array:
     """A column for each level of a spelled column. A row without a value is NaN in all of them."""
     position = {_code(level): j for j, level in enumerate(levels)} | {level: j for j, level in enumerate(levels)}
-    found = {value: position.get(value, position.get(_code(value), -1)) for value in values.unique()}
+    found = {value: position.get(composed(value), position.get(_code(value), -1)) for value in values.unique()}
     if new := [value for value, j in found.items() if value and j < 0]:
         rows = values.isin(new).sum()
         message = f"column {values.name!r} has values that were not fitted ({listed(new)}), in {rows:,} of its rows"

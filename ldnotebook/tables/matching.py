@@ -16,7 +16,7 @@ import pandas as pd
 
 from ..sparse.checks import dense
 from .cells import is_plain, number, numbers, spelled
-from .columns import is_index, refuse_repeats, without_totals
+from .columns import composed, is_index, refuse_repeats, without_totals
 from .formats import Source, load, naming
 from .missing import cell_place, find_gaps, handle_missing
 from .options import Format, listed
@@ -34,10 +34,12 @@ def _positions(source: Source, reading: Reading, first: str) -> list[int]:
             raise ValueError(f"it has {len(wanted)} columns, and {first} has {len(reading.measured)} to fit")
         return wanted
     position = {name: j for j, name in enumerate(source.names)}
-    absent = [name for name in reading.measured if name not in position]
+    alike = {composed(name): j for name, j in position.items()}
+    position = {name: position.get(name, alike.get(composed(name), -1)) for name in reading.measured}
+    absent = [name for name, j in position.items() if j < 0]
     if absent := absent + [name for name in reading.categories if name not in source]:
         raise ValueError(f"it lacks {first}'s column {listed(absent)}")
-    needed = {*reading.measured, *reading.categories, reading.id}
+    needed = {*(source.names[j] for j in position.values()), *reading.categories, reading.id}
     refuse_repeats((name for name in source.names if name in needed), "rename them")
     return [position[name] for name in reading.measured]
 
