@@ -79,6 +79,20 @@ website:
           - model/05_estimator.ipynb
           - model/06_stability.ipynb
           - model/07_path.ipynb
+      - section: The guarantee
+        contents:
+          - guarantee/00_overview.ipynb
+          - guarantee/01_exclusion.ipynb
+          - guarantee/02_group.ipynb
+          - guarantee/03_radius.ipynb
+          - guarantee/04_proof.ipynb
+          - guarantee/05_verifier.ipynb
+          - guarantee/06_metric.ipynb
+          - guarantee/07_pooling.ipynb
+          - guarantee/08_search.ipynb
+          - guarantee/09_missed.ipynb
+          - guarantee/10_inherent.ipynb
+          - guarantee/11_result.ipynb
       - section: Files in
         contents:
           - tables/00_overview.ipynb
