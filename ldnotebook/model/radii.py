@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import ceil
 from numbers import Real
 from textwrap import fill
 from typing import Any
@@ -18,6 +17,7 @@ from numpy.typing import ArrayLike
 from ..sos.certificates import check_gram_size, rounding_error
 from ..sos.certify import MomentCertificate, certify_moment, finite_table, rounded_up
 from ..sparse.moments import check_order, check_sparsity, subset_shift
+from ..sparse.reduction import inlier_count
 from ..sparse.truncation import sparse_norm
 
 # %% auto #0
@@ -67,11 +67,12 @@ class ListCertificate:
     offsets: np.ndarray  # from each centre to the mean of its rows; infinite without rows
     certificates: tuple[MomentCertificate | None, ...]  # None for a candidate without rows
     prepare: Callable[[Any], ArrayLike] | None
+    guessed: bool = False  # whether `moment_bound` was guessed, not given
 
     @property
     def min_rows(self) -> int:
         """The least size of the assumed set, ceil(alpha m)."""
-        return max(1, ceil(round(self.alpha * len(self.labels), 9)))  # 0.07 * 100 is a hair above 7
+        return inlier_count(self.alpha, len(self.labels))
 
     @property
     def sizes(self) -> np.ndarray:
@@ -94,6 +95,12 @@ class ListCertificate:
         roots = self.moments ** (1 / self.t) + self.moment_bound ** (1 / self.t)
         walk = np.where(self.sizes > 0, roots, 0) * subset_shift(1, self.overlap, self.t)
         return (self.offsets + walk) * _HEADROOM
+
+    @property
+    def condition(self) -> str:
+        """What a candidate's own radius rests on, in words, to be shown beside it."""
+        share = f"{100 * self.overlap:g}%"
+        return f"only if the candidate's rows and the inliers share at least {share} of each, which is not checked"
 
     @property
     def list_radius(self) -> float:
@@ -120,21 +127,25 @@ class ListCertificate:
 
     def to_dict(self) -> dict[str, Any]:
         """The assumptions and results as strict JSON values, with None for infinity."""
-
-        def number(x: float) -> float | None:
-            return float(x) if np.isfinite(x) else None
-
-        return {
-            **{name: getattr(self, name) for name in ("alpha", "k", "t", "moment_bound", "overlap", "min_rows")},
-            "rows": self.sizes.tolist(),
-            "unassigned": self.unassigned,
-            "moments": [number(x) for x in self.moments],
-            "radii": [number(x) for x in self.radii],
-            "list_radius": number(self.list_radius),
-        }
+        return _as_json(self)
 
     def __repr__(self) -> str:
         return _describe(self)
+
+# %% ../../nbs/model/04_radii.ipynb #95c18e8e
+def _as_json(c: ListCertificate) -> dict[str, Any]:
+    def number(x: float) -> float | None:
+        return float(x) if np.isfinite(x) else None
+
+    return {
+        **{name: getattr(c, name) for name in ("alpha", "k", "t", "moment_bound", "guessed", "overlap", "min_rows")},
+        "rows": c.sizes.tolist(),
+        "unassigned": c.unassigned,
+        "moments": [number(x) for x in c.moments],
+        "radii": [number(x) for x in c.radii],
+        "radii_condition": c.condition,
+        "list_radius": number(c.list_radius),
+    }
 
 
 def _describe(c: ListCertificate) -> str:
@@ -143,14 +154,16 @@ def _describe(c: ListCertificate) -> str:
         f"Proved from the assumption alone: some candidate is within {rounded_up(c.list_radius)} of the inliers' mean."
         if np.isfinite(c.list_radius)
         else f"Nothing is proved of the list as a whole (list_radius is infinite): {c.unassigned:,} rows are "
-        "unassigned, enough to hold all the inliers."
+        "unassigned, enough to hold all the inliers. The model's guarantee(X), or --guarantee, gives a finite radius."
     )
+    guess = " That bound is only a guess: compare it with each `moment` below, and give moment_bound or sigma."
     paragraphs = [
         f"Assumed, not checked: the inliers are at least {c.min_rows:,} of the {len(c.labels):,} rows, and their "
-        f"{moment} is at most {c.moment_bound:.6g} along every unit direction that uses at most {c.k} columns.",
+        f"{moment} is at most {c.moment_bound:.6g} along every unit direction that uses at most {c.k} columns."
+        + (guess if c.guessed else ""),
         whole_list,
-        f"Proved of each candidate: the {moment} of its rows is at most `moment` along those directions. If its rows "
-        f"and the inliers also share at least {100 * c.overlap:g}% of each, it is within `radius` of their mean.",
+        f"Proved of each candidate: the {moment} of its rows is at most `moment` along those directions. It is within "
+        f"`radius` of the inliers' mean {c.condition}.",
         f"A distance is the length of the {c.k} largest column differences, in the units after scaling.",
     ]
     table = [("candidate", "rows", "moment", "radius")] + [
@@ -158,9 +171,10 @@ def _describe(c: ListCertificate) -> str:
         for j, (size, bound, radius) in enumerate(zip(c.sizes, c.moments, c.radii, strict=True))
     ]
     lines = ["".join(f"{cell:>11}" for cell in row) for row in table]
+    lines[0] += f" (if {100 * c.overlap:g}% overlap)"
     return "\n".join([*(fill(text, 100, subsequent_indent="  ") for text in paragraphs), *lines])
 
-# %% ../../nbs/model/04_radii.ipynb #95c18e8e
+# %% ../../nbs/model/04_radii.ipynb #eadf31d5
 def certify_candidates(
     Z: ArrayLike,  # the table, after baseline and scale
     labels: ArrayLike,  # each row's candidate, or -1 for none
@@ -172,6 +186,7 @@ def certify_candidates(
     moment_bound: float,  # assumed: their k-sparse central moment of order `t` is at most this
     overlap: float = 0.5,  # assumed by `radii` only
     prepare: Callable[[Any], ArrayLike] | None = None,  # `verify` applies this to turn a raw table into `Z`
+    guessed: bool = False,  # whether `moment_bound` is a guess
 ) -> ListCertificate:
     """Certify the moment of each candidate's rows, and so its distance from the inliers' mean."""
     t, Z, centres, labels = check_order(t), finite_table(Z), finite_table(centres).copy(), np.array(labels)
@@ -194,4 +209,4 @@ def certify_candidates(
         offsets[j] = _offset(rows, centres[j], k, roundings=3)  # ours, and twice that of whoever verifies
         proofs[j] = certify_moment(rows, k, t)
     claim = float(alpha), k, t, float(moment_bound), float(overlap)
-    return ListCertificate(*claim, labels.astype(int), centres, offsets, tuple(proofs), prepare)
+    return ListCertificate(*claim, labels.astype(int), centres, offsets, tuple(proofs), prepare, bool(guessed))

@@ -19,15 +19,16 @@ from ...sparse.truncation import sparse_norm, truncate
 __all__ = []
 
 # %% ../../../nbs/guarantee/10_inherent.ipynb #65ba4e76
-_WINDOWS = 9  # places tried along each direction, from one end to the other
+_WINDOWS = 25  # evenly spaced places along each direction: about half a noise unit apart across two groups
 
 
 def _windows(Z: np.ndarray, rows: np.ndarray, direction: np.ndarray, g: int) -> Iterator[np.ndarray]:
     """Runs of `g` of the rows, in their order along `direction`."""
     if len(rows) >= g:
-        order = rows[np.argsort((Z @ direction)[rows])]
-        for start in np.unique(np.linspace(0, len(rows) - g, _WINDOWS).astype(int)):
-            yield order[start : start + g]
+        order = np.argsort(along := (Z @ direction)[rows])
+        middles = np.searchsorted(along[order], np.linspace(along.min(), along.max(), _WINDOWS))
+        for start in np.unique(np.clip(middles - g // 2, 0, len(rows) - g)):
+            yield rows[order[start : start + g]]
 
 
 def _proposals(Z: np.ndarray, labels: np.ndarray, centres: np.ndarray, g: int, k: int) -> Iterator[np.ndarray]:

@@ -47,9 +47,14 @@ def _gaps(means: np.ndarray, mean: np.ndarray, k: int) -> np.ndarray:
     return np.partition(np.square(means - mean), -k, axis=1)[:, -k:].sum(axis=1)
 
 
+def _joint_mean(sizes: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """The mean of a union, exact where the parts agree."""
+    return means[0] + np.average(means - means[0], axis=0, weights=sizes)
+
+
 def _between(sizes: np.ndarray, means: np.ndarray, k: int) -> float:
     """An estimate of the moment of a union, were each part all at its mean."""
-    Y = (means - np.average(means, axis=0, weights=sizes)) * np.sqrt(sizes / sizes.sum())[:, None]
+    Y = (means - _joint_mean(sizes, means)) * np.sqrt(sizes / sizes.sum())[:, None]
     starts = Y[np.argsort(-np.square(Y).sum(axis=1))[:_STARTS]]
     return float(np.square(Y @ wide_directions(Y, starts, k).T).sum(axis=0).max(initial=0))
 
@@ -63,7 +68,7 @@ def pool(
     sizes, means = np.array([len(p.rows) for p in parts]), np.array([p.mean for p in parts])
     V = np.array([p.direction for p in parts])
     columns = np.flatnonzero(V.any(axis=0))
-    within = np.array([(Z[np.ix_(p.rows, columns)] @ V[:, columns].T).var(axis=0) for p in parts])
+    within = np.array([((Z[np.ix_(p.rows, columns)] - p.mean[columns]) @ V[:, columns].T).var(axis=0) for p in parts])
     N, B, centres = sizes.astype(float), _LOOSENESS * within.max(axis=1), means.copy()
     gaps, owner = np.array([_gaps(means, mean, k) for mean in means]), np.arange(len(parts))
     best = np.inf, owner
@@ -84,5 +89,5 @@ def pool(
         inside = owner == a
         spread = np.average(within[inside], axis=0, weights=sizes[inside]).max()
         N[a], B[a] = both[pair], _LOOSENESS * (spread + _between(sizes[inside], means[inside], k))
-        centres[a] = np.average(means[inside], axis=0, weights=sizes[inside])
+        centres[a] = _joint_mean(sizes[inside], means[inside])
         gaps[a] = gaps[:, a] = _gaps(centres, centres[a], k)

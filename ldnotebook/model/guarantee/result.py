@@ -87,7 +87,7 @@ class Guarantee:
         return np.reshape(radii, values.shape)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the radius against the bound, from a tenth of `moment_bound` to ten times it."""
+        """Draw the radius against the bound, for a factor of at least ten on each side of `moment_bound`."""
         return _plot(self, ax)
 
     def to_dict(self) -> dict[str, Any]:
@@ -104,8 +104,8 @@ def _sentence(G: Guarantee) -> str:
     variance = f"at most {bound} along every direction in at most {columns}"
     if G.impossible:
         clauses = [
-            f"No {G.min_rows:,} or more of the {m:,} rows have a variance of {variance} (in {G.units}), so there is "
-            "no radius to give: raise the bound or lower alpha"
+            f"No set of {G.min_rows:,} or more of the {m:,} rows has a variance of {variance} (in {G.units}), so "
+            "there is no radius to give: raise the bound or lower alpha"
         ]
     else:
         clauses = [
@@ -140,11 +140,13 @@ def _describe(G: Guarantee) -> str:
     return "\n".join([*(fill(text, 100, subsequent_indent="  ") for text in notes), *lines])
 
 # %% ../../../nbs/guarantee/11_result.ipynb #822b8abd
-_CURVE = 10.0 ** np.linspace(-1, 1, 41)  # times the bound
+_SPAN, _POINTS = 10, 41  # of the curve: a factor on each side of the bound, and enough points to look smooth
 
 
 def _curve(G: Guarantee) -> tuple[np.ndarray, np.ndarray]:
-    bounds = np.clip(G.moment_bound * _CURVE, *BOUND_RANGE)
+    least = min(G.moments.values(), default=np.inf) / 2  # a guess may be far above every group
+    low = np.clip(least, G.moment_bound / _SPAN**4, G.moment_bound / _SPAN)
+    bounds = np.geomspace(low, G.moment_bound * _SPAN, _POINTS).clip(*BOUND_RANGE)
     return bounds, G.radius_at(bounds)
 
 
@@ -167,6 +169,8 @@ def _as_json(G: Guarantee) -> dict[str, Any]:
 
 
 def _plot(G: Guarantee, ax: Axes | None) -> Axes:
+    from matplotlib.ticker import LogLocator, NullLocator
+
     if ax is None:
         import matplotlib.pyplot as plt
 
@@ -184,6 +188,10 @@ def _plot(G: Guarantee, ax: Axes | None) -> Axes:
         ax.set_yticks([])
     else:
         ax.set(yscale="log", ylim=(np.nanmin(radii) / 2, np.nanmax(radii) * 2))
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.yaxis.set_minor_locator(NullLocator())
+        ax.yaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_major_formatter("{x:g}")
     ax.legend(fontsize="small")
     return ax
 
