@@ -363,6 +363,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'ldnotebook.model.input.precision': ('model/input.html#precision', 'ldnotebook/model/input.py')},
             'ldnotebook.model.path': { 'ldnotebook.model.path._change': ('model/path.html#_change', 'ldnotebook/model/path.py'),
                                        'ldnotebook.model.path._shifts': ('model/path.html#_shifts', 'ldnotebook/model/path.py'),
+                                       'ldnotebook.model.path.around': ('model/path.html#around', 'ldnotebook/model/path.py'),
                                        'ldnotebook.model.path.parameter_path': ( 'model/path.html#parameter_path',
                                                                                  'ldnotebook/model/path.py')},
             'ldnotebook.model.radii': { 'ldnotebook.model.radii.ListCertificate': ( 'model/radii.html#listcertificate',

@@ -35,6 +35,14 @@ def _change(one: ListDecodableMean, other: ListDecodableMean, sigma: float) -> f
     return float(np.sqrt(apart / (max(size_a, size_b) + sigma**2))) if apart > 0 else 0.0
 
 # %% ../../nbs/model/07_path.ipynb #8cabb640
+def around(
+    m: int, n: int, alpha: float, k: int, alpha_factors: Iterable[float], k_factors: Iterable[float]
+) -> tuple[list[float], list[int]]:
+    """The distinct multiples of `alpha` and of `k`, kept within what a table of `m` rows by `n` columns allows."""
+    alphas = {min(1, max(alpha * factor, 1 / m)) for factor in alpha_factors}
+    return sorted(alphas), sorted({min(n, max(1, round(min(k, n) * factor))) for factor in k_factors})
+
+# %% ../../nbs/model/07_path.ipynb #33485bfb
 _FACTORS = (0.25, 0.5, 1, 2, 4)  # around the model's own setting: both bounds need only be right to a factor of two
 _SETTLED = 0.15  # about what relabelling one in fifty of a group's rows costs
 
@@ -51,8 +59,8 @@ def parameter_path(
     """Fit every pair of `alphas` and `ks`, and measure how much each answer changes when the bounds are loosened."""
     model = model if hasattr(model, "means_") else clone(model).fit(X)
     m, n, rng = len(model.labels_), model.n_features_in_, np.random.default_rng(random_state)
-    alphas = [min(1, max(model.alpha * f, 1 / m)) for f in _FACTORS] if alphas is None else list(alphas)
-    ks = [min(n, max(1, round(min(model.k, n) * f))) for f in _FACTORS] if ks is None else list(ks)
+    near = around(m, n, model.alpha, model.k, _FACTORS, _FACTORS)
+    alphas, ks = near[0] if alphas is None else list(alphas), near[1] if ks is None else list(ks)
     if not alphas or not all(isinstance(alpha, int | float | np.number) and 0 < alpha <= 1 for alpha in alphas):
         raise ValueError(f"alphas must hold one or more numbers in (0, 1], got {alphas!r}")
     if not ks or not all(isinstance(k, int | np.integer) and k >= 1 for k in ks):
@@ -71,6 +79,8 @@ def parameter_path(
     for (alpha, k), fit in fits.items():
         looser = [other for (a, c), other in fits.items() if a <= alpha and c >= k and other is not fit]
         change = max((_change(fit, other, model.sigmas_[0]) for other in looser), default=np.nan)
-        marked = np.count_nonzero(_shifts(fit), axis=1).max()
-        records.append((alpha, k, len(fit.means_), marked, np.mean(fit.labels_ < 0), change, change < _SETTLED))
+        marks = np.count_nonzero(_shifts(fit)[:-1], axis=1)[fit.weights_ > 0]
+        records.append(
+            (alpha, k, len(marks), marks.max(initial=0), np.mean(fit.labels_ < 0), change, change < _SETTLED)
+        )
     return pd.DataFrame(records, columns=["alpha", "k", "n_candidates", "n_marked", "unassigned", "change", "settled"])

@@ -75,12 +75,17 @@ def _measure(fit: ListDecodableMean, j: int, columns: np.ndarray, held: Table, m
     shifts = np.vstack([(fit.means_ - held.baseline) / held.scale, np.zeros(len(held.scale))])
     marked, found = np.flatnonzero(shifts.any(axis=0)), np.empty((len(columns), 2, 3))
     Z = Block(held.X, held).dense(marked).astype(float)
+    shifts = shifts[:, marked]
+    nearness = Z @ shifts.T - np.square(shifts).sum(axis=1) / 2
+    everyone, nearest = np.arange(len(Z)), nearness.argmax(axis=1)
     for i, column in enumerate(columns):
-        blind = shifts[:, marked] * (marked != column)
-        nearness = Z @ blind.T - np.square(blind).sum(axis=1) / 2
-        if len(pool := np.flatnonzero(nearness[:, j] >= nearness.max(axis=1))):
+        values, hidden = Z[:, np.searchsorted(marked, column)], shifts[:, np.searchsorted(marked, column)]
+        # A row must at least beat its nearest candidate, which spares most rows the comparison with all of them.
+        own, rival = (nearness[everyone, c] - (values - hidden[c] / 2) * hidden[c] for c in (j, nearest))
+        pool = np.flatnonzero(own >= rival)
+        blind = nearness[pool] - (values[pool, None] - hidden / 2) * hidden
+        if len(pool := pool[blind[:, j] >= blind.max(axis=1)]):
             pool = pool[fit.predict(_overwritten(held.X[pool], column, fit.means_[j, column], held.dtype)) == j]
-        values = Z[:, np.searchsorted(marked, column)]
         found[i] = _average(values[members]), _average(values[pool])
     return found
 
@@ -95,6 +100,7 @@ def stability(
     *,
     n_splits: int = 5,  # each costs two fits
     max_rows: int | None = None,  # the rows to split; None is twice as many as a fit searches
+    candidates: Sequence[int] | None = None,  # those to measure; None is all
     feature_names: Sequence[Any] | None = None,
     random_state: Any = 0,
 ) -> pd.DataFrame:
@@ -103,9 +109,11 @@ def stability(
     if not isinstance(n_splits, Integral) or n_splits < 1:
         raise ValueError(f"n_splits must be a whole number of at least 1, got {n_splits!r}")
     result = model.summary(feature_names)[["candidate", "feature", "shift"]]
+    wanted = result["candidate"].isin(range(len(model.means_)) if candidates is None else candidates)
+    result = result[wanted]
     n, rng = model.n_features_in_, np.random.default_rng(random_state)
     owner, sign = result["candidate"].to_numpy(), np.sign(result["shift"].to_numpy())
-    column = np.array([c or 0 for c in model.summary(range(n))["feature"]])
+    column = np.array([c or 0 for c in model.summary(range(n))["feature"][wanted]], int)
     max_rows = 2 * sample_size(n, model.alpha, min(model.k, n)) if max_rows is None else max_rows
     table, labels = subsample(model, X, max_rows, rng)
 
