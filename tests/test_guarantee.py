@@ -223,3 +223,19 @@ def test_a_candidates_own_radius_is_shown_with_its_condition():
     report, text = certificate.to_dict(), " ".join(repr(certificate).split())
     assert "80%" in report["radii_condition"] and report["guessed"]
     assert all(words in text for words in ("radius (if 80% overlap)", "only a guess", "guarantee(X)"))
+
+
+def test_a_bound_just_below_the_noise_is_refuted_though_a_fitted_group_is_near_it():
+    noise = np.random.default_rng(0).standard_normal((200, 400))
+    assert prove(noise, labels=np.zeros(200, int), moment_bound=0.8).impossible
+
+
+def test_a_plan_that_promised_too_much_gives_way_to_the_next(monkeypatch, guarantee):
+    plans = search._plans
+
+    def with_a_boast(*arguments):
+        for plan in plans(*arguments):
+            yield from (plan, replace(plan, estimate=plan.estimate - 1e-9, groups=[]))
+
+    monkeypatch.setattr(search, "_plans", with_a_boast)
+    assert prove(X, **FIT).radius == guarantee.radius

@@ -33,12 +33,14 @@ def _settle(Z: np.ndarray, seed: np.ndarray, candidates: np.ndarray, g: int, k: 
     squares = np.square(Z - seed)
     squares.partition(-k, axis=1)
     gross, V = squares[:, -k:].sum(axis=1), sparse_units(candidates - seed, k)
+    tries = []
     for _ in range(_SETTLING):
         columns = np.flatnonzero(V.any(axis=0))
         along = np.square((Z[:, columns] - seed[columns]) @ V[:, columns].T).max(axis=1)
         part = Part.of(Z, np.argpartition(gross + k * along, g - 1)[:g], k)
         seed, V = part.mean, np.vstack([V, part.direction])
-    return part
+        tries.append(part)
+    return min(tries, key=lambda part: part.moment)
 
 # %% ../../../nbs/guarantee/09_missed.ipynb #90fb4908
 _NEARLY = 1.5  # times the bound: gathering by nearness takes in a few strangers
