@@ -19,7 +19,7 @@ setup(
     license_expression=settings["license"],
     keywords=settings["keywords"].split(),
     packages=find_packages(include=["ldnotebook", "ldnotebook.*"]),
-    package_data={"ldnotebook": ["py.typed"]},
+    package_data={"ldnotebook": ["py.typed"], "ldnotebook.report": ["*.j2"]},
     install_requires=settings["requirements"].split(),
     extras_require=extras,
     entry_points={"console_scripts": settings["console_scripts"].split()},

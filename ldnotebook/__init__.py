@@ -9,6 +9,7 @@ _MODULES = {
     "annotate_anndata": "annotate",
     "certify_moment": "sos.certify",
     "largest_hidden_shift": "hardness.moment_matching",
+    "load_model": "model.estimator",
     "parameter_path": "model.path",
     "read_table": "tables",
     "resilience_cover": "resilience.cover",
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from ldnotebook.annotate import annotate_anndata as annotate_anndata
     from ldnotebook.hardness.moment_matching import largest_hidden_shift as largest_hidden_shift
     from ldnotebook.model.estimator import ListDecodableMean as ListDecodableMean
+    from ldnotebook.model.estimator import load_model as load_model
     from ldnotebook.model.path import parameter_path as parameter_path
     from ldnotebook.model.stability import stability as stability
     from ldnotebook.report.results import save_results as save_results

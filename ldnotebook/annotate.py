@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from .model.estimator import ListDecodableMean
-from .model.units import aligned
+from .model.input import as_rows
+from .sparse.checks import as_pandas, dense, is_anndata
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -20,41 +21,120 @@ if TYPE_CHECKING:
 __all__ = ['annotate_anndata']
 
 # %% ../nbs/annotate.ipynb #ee2e15bb
+def _matrix(adata: AnnData, layer: str | None, use_raw: bool) -> tuple[Any, pd.DataFrame]:
+    """The matrix, and the table of its genes."""
+    if not is_anndata(adata):
+        raise ValueError(f"adata must be an AnnData, got {type(adata).__name__}")
+    if adata.isbacked:
+        raise ValueError("adata is backed by a file; load it with adata.to_memory()")
+    if use_raw:
+        if layer is not None or adata.raw is None:
+            raise ValueError("use_raw needs adata.raw" if layer is None else "give layer or use_raw, not both")
+        if not adata.raw.var_names.is_unique:
+            raise ValueError("use_raw matches genes by name, and adata.raw repeats some; make them unique")
+        return adata.raw.X, adata.raw.var
+    if layer is not None and layer not in adata.layers:
+        raise ValueError(f"adata has no layer {layer!r}; its layers are {list(adata.layers)}")
+    if (X := adata.X if layer is None else adata.layers[layer]) is None:
+        raise ValueError(f"adata.X is empty; give one of the layers {list(adata.layers)} as layer")
+    return X, adata.var
+
+
+def _mask(mask_var: Any, var: pd.DataFrame) -> np.ndarray:
+    if isinstance(mask_var, str):
+        if mask_var not in var:
+            raise ValueError(f"mask_var: the genes have no column {mask_var!r}; their columns are {list(var)}")
+        mask_var = var[mask_var]
+    elif isinstance(mask_var, pd.Series) and not mask_var.index.equals(var.index):
+        raise ValueError("mask_var is a Series of other genes, or of the genes in another order")
+    mask = np.ones(len(var), bool) if mask_var is None else np.asarray(mask_var)
+    if mask.dtype != bool or mask.shape != (len(var),) or not mask.any():
+        raise ValueError(f"mask_var must hold True or False for each of the {len(var):,} genes, and at least one True")
+    return mask
+
+
+def _for_genes(values: Any, genes: pd.Index, mask: np.ndarray, what: str) -> Any:
+    """A baseline or a scale, for the chosen genes."""
+    if values is None or isinstance(values, str):
+        return values
+    named = isinstance(values, pd.Series) or is_anndata(values) or as_pandas(values) is not None
+    rows = as_rows(values, genes[mask].tolist() if named else None, what).X
+    rows = rows[:, np.flatnonzero(mask)] if rows.shape[1] == len(mask) > mask.sum() else rows
+    return dense(rows)[0] if rows.shape[0] == 1 else rows
+
+# %% ../nbs/annotate.ipynb #c9b53f47
+_PSEUDO = 1e-9  # scanpy's own guard against a mean of zero
+
+
+def _ranking(markers: pd.DataFrame, genes: pd.Index, counts: bool) -> dict[str, Any]:
+    """`markers` gives `feature` as a gene's number."""
+    with np.errstate(all="ignore"):  # values that are not logarithms have no fold change
+        own, rest = (markers[name] if counts else np.expm1(markers[name]) for name in ("mean", "mean_rest"))
+        markers = markers.assign(fold=np.log2((own + _PSEUDO) / (rest + _PSEUDO)))
+    markers = markers.assign(feature=(numbers := markers["feature"].astype(int)), name=genes.to_numpy(object)[numbers])
+    ranked = {
+        str(j): own.sort_values("effect", ascending=False, kind="stable") for j, own in markers.groupby("candidate")
+    }
+    sources = {
+        "names": "name",
+        "scores": "effect",
+        "logfoldchanges": "fold",
+        "pvals": "p_adjusted",
+        "pvals_adj": "p_adjusted",
+    }
+    arrays = {
+        key: pd.DataFrame({j: own[source].to_numpy() for j, own in ranked.items()}).to_records(index=False)
+        for key, source in sources.items()
+    }
+    shares = {j: own.sort_values("feature")["share_nonzero"].to_numpy() for j, own in ranked.items()}
+    return arrays | {"pts": pd.DataFrame(shares, genes)}
+
+# %% ../nbs/annotate.ipynb #a2775a5f
 def annotate_anndata(
     adata: AnnData,
     alpha: float = 0.1,
     k: int = 10,
     *,
-    baseline: Any = "median",
+    baseline: Any = None,  # None is "median", or with scale="counts" the average cell
     scale: Any = None,
     layer: str | None = None,  # fit this layer in place of `X`
+    use_raw: bool = False,  # fit `raw` in place of `X`
+    mask_var: Any = None,  # the genes to fit: a boolean for each, or the name of such a column of `var`
     key_added: str = "ldnotebook",
     copy: bool = False,  # annotate and return a copy
     **parameters: Any,  # the other parameters of `ListDecodableMean`
 ) -> AnnData | None:
     """Fit `ListDecodableMean` to the cells of `adata`, and store the result in `obs`, `var`, `varm` and `uns`."""
-    if not hasattr(adata, "varm"):
-        raise ValueError(f"adata must be an AnnData, got {type(adata).__name__}")
-    if adata.isbacked:
-        raise ValueError("adata is backed by a file; load it with adata.to_memory()")
-    if layer is not None and layer not in adata.layers:
-        raise ValueError(f"adata has no layer {layer!r}; its layers are {list(adata.layers)}")
-    if (X := adata.X if layer is None else adata.layers[layer]) is None:
-        raise ValueError(f"adata.X is empty; give one of the layers {list(adata.layers)} as layer")
-    genes = adata.var_names.tolist()
-    baseline, scale = aligned(baseline, genes, "baseline"), aligned(scale, genes, "scale")
-    model = ListDecodableMean(alpha, k, baseline=baseline, scale=scale, **parameters).fit(X)
+    X, var = _matrix(adata, layer, use_raw)
+    mask, counts = _mask(mask_var, var), isinstance(scale, str) and scale == "counts"
+    X, genes = X if mask.all() else X[:, np.flatnonzero(mask)], var.index[mask]
+    if baseline is not None or not counts:
+        parameters["baseline"] = _for_genes("median" if baseline is None else baseline, var.index, mask, "baseline")
+    model = ListDecodableMean(alpha, k, scale=_for_genes(scale, var.index, mask, "scale"), **parameters).fit(X)
+    ranking = _ranking(model.markers(X, range(len(genes))), genes, counts)
 
     adata = adata.copy() if copy else adata
-    settings = model.get_params(deep=False) | {"layer": layer}
-    markers = model.summary(genes).dropna(subset="feature").reset_index(drop=True)
-    adata.obs[key_added] = pd.Categorical.from_codes(model.labels_, [str(j) for j in range(len(model.means_))])
-    adata.var[f"{key_added}_baseline"], adata.var[f"{key_added}_scale"] = model.baseline_, model.scale_
-    adata.varm[key_added] = (model.means_ - model.baseline_).T
-    adata.uns[key_added] = {  # only what a file can hold: vectors are in `var`, and generators are left out
+    place = genes.get_indexer(adata.var_names) if use_raw else np.where(mask, np.cumsum(mask) - 1, -1)
+    settings = model.get_params(deep=False) | {
+        "layer": layer,
+        "use_raw": use_raw,
+        "groupby": key_added,
+        "reference": "rest",
+    }
+    marks = model.summary(genes).dropna(subset="feature").reset_index(drop=True)
+    adata.obs[key_added] = pd.Categorical.from_codes(model.labels_, [str(j) for j in np.flatnonzero(model.weights_)])
+    adata.obs[f"{key_added}_verdict"] = pd.Categorical(np.array([*map(str, model.verdicts_), None])[model.labels_])
+    adata.var[f"{key_added}_baseline"] = np.append(model.baseline_, np.nan)[place]
+    adata.var[f"{key_added}_scale"] = np.append(model.scale_, np.nan)[place]
+    adata.varm[key_added] = np.pad((model.means_ - model.baseline_).T, ((0, 1), (0, 0)))[place]
+    for stale in (f"dendrogram_{key_added}", f"{key_added}_colors"):  # what scanpy kept of an earlier fit
+        adata.uns.pop(stale, None)
+    adata.uns[key_added] = ranking | {  # only what a file can hold: vectors are in `var`, and generators are left out
         "params": {name: value for name, value in settings.items() if np.isscalar(value)},
         "weights": model.weights_,
         "sigmas": model.sigmas_,
-        "markers": markers.astype({"feature": "category"}),
+        "verdicts": np.array([*map(str, model.verdicts_)], object),
+        "p_values": model.p_values_,
+        "markers": marks.astype({"feature": "category"}),
     }
     return adata if copy else None

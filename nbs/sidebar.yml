@@ -60,25 +60,45 @@ website:
           - hardness/06_two_halves.ipynb
       - section: The fast method
         contents:
+          - fast/00_overview.ipynb
           - fast/01_sample.ipynb
-          - fast/02_prune.ipynb
-          - fast/03_view.ipynb
-          - fast/04_cover.ipynb
-          - fast/05_mixture.ipynb
-          - fast/06_merge.ipynb
-          - fast/07_gaps.ipynb
-          - fast/08_regroup.ipynb
-          - fast/09_marks.ipynb
-          - fast/10_method.ipynb
+          - fast/02_grain.ipynb
+          - fast/03_prune.ipynb
+          - fast/04_profile.ipynb
+          - fast/05_view.ipynb
+          - fast/06_cover.ipynb
+          - fast/07_mixture.ipynb
+          - fast/08_merge.ipynb
+          - fast/09_gaps.ipynb
+          - fast/10_kin.ipynb
+          - fast/11_regroup.ipynb
+          - fast/12_rounds.ipynb
+          - fast/13_tree.ipynb
+          - fast/14_pieces.ipynb
+          - fast/15_marks.ipynb
+          - fast/16_method.ipynb
       - section: The estimator
         contents:
           - model/01_input.ipynb
           - model/02_units.ipynb
-          - model/03_assignment.ipynb
-          - model/04_radii.ipynb
-          - model/05_estimator.ipynb
-          - model/06_stability.ipynb
-          - model/07_path.ipynb
+          - model/03_lens.ipynb
+          - model/04_parameters.ipynb
+          - model/05_assignment.ipynb
+          - model/06_valleys.ipynb
+          - model/07_summits.ipynb
+          - model/08_listing.ipynb
+          - model/09_verdicts.ipynb
+          - model/10_decoders.ipynb
+          - model/11_notices.ipynb
+          - model/12_fitting.ipynb
+          - model/13_answers.ipynb
+          - model/14_markers.ipynb
+          - model/15_radii.ipynb
+          - model/16_proofs.ipynb
+          - model/17_storage.ipynb
+          - model/18_estimator.ipynb
+          - model/19_stability.ipynb
+          - model/20_path.ipynb
       - section: The guarantee
         contents:
           - guarantee/00_overview.ipynb
@@ -111,18 +131,24 @@ website:
       - section: Files and pictures out
         contents:
           - report/01_plots.ipynb
+          - report/02_rows.ipynb
           - report/03_labels.ipynb
+          - report/04_findings.ipynb
+          - report/05_refits.ipynb
           - report/06_page.ipynb
           - report/07_files.ipynb
           - report/08_results.ipynb
       - section: Around the package
         contents:
-          - annotate.ipynb
-          - book.ipynb
           - cli/01_flags.ipynb
           - cli/02_demo.ipynb
           - cli/03_fit.ipynb
+          - cli/04_predict.ipynb
           - cli/05_main.ipynb
+          - annotate.ipynb
+          - book.ipynb
+          - released/01_forwarding.ipynb
+          - released/02_retired.ipynb
           - report/paths/plots.ipynb
           - report/paths/report.ipynb
           - report/paths/results.ipynb

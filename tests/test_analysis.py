@@ -21,6 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import RobustScaler
 
 from ldnotebook import ListDecodableMean, annotate_anndata, parameter_path, stability
+from ldnotebook.model.fitting import fit_table
 from ldnotebook.plots import plot_candidates, plot_members, plot_path
 from ldnotebook.sparse.contamination import NOISES, plant
 
@@ -38,9 +39,15 @@ def model():
 
 @pytest.fixture
 def fits(monkeypatch):
-    """The estimator and the table of every fit from here on."""
-    seen, fit = [], ListDecodableMean.fit
-    monkeypatch.setattr(ListDecodableMean, "fit", lambda self, X, y=None: seen.append((self, X)) or fit(self, X))
+    """The units and the table of every refit from here on."""
+    seen = []
+
+    def spy(X, *arguments):
+        fit, notices = fit_table(X, *arguments)
+        seen.append((fit.units, X))
+        return fit, notices
+
+    monkeypatch.setattr("ldnotebook.model.stability.fit_table", spy)
     return seen
 
 
@@ -110,7 +117,9 @@ def test_stability_answers_in_the_tables_units(fits):
     found = stability(model, table, n_splits=1).query("stable").set_index("feature").loc[HOSTILE]
     assert (abs(found.held_out - 50 * PROBLEM.mean[TRUE]) < 3 * found.standard_error).all()
     assert found.standard_error.between(0.5 * 50 / np.sqrt(37), 2 * 50 / np.sqrt(37)).all()  # 37 inliers in a half
-    assert all((fit.baseline_ == model.baseline_).all() and (fit.scale_ == model.scale_).all() for fit, _ in fits)
+    assert fits and all(
+        (own.baseline == model.baseline_).all() and (own.scale == model.scale_).all() for own, _ in fits
+    )
 
 
 def test_standard_errors_include_that_of_few_control_rows():
@@ -128,7 +137,7 @@ def test_refits_are_bounded_and_sparse(fits):
     model = ListDecodableMean(0.4, 2).fit(tall)
     assert len(stable(model, tall)) == 2
     parameter_path(model, tall, [0.4], [2])
-    assert len(fits) == 4 and all(sparse.issparse(rows) and rows.shape[0] < 5000 for _, rows in fits[1:])
+    assert len(fits) == 3 and all(sparse.issparse(rows) and rows.shape[0] < 5000 for _, rows in fits)
 
 
 def test_member_plots_keep_sparse_data_sparse():

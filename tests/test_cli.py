@@ -43,7 +43,13 @@ def expected(X=FRAME, **parameters):
     shifts = [pd.Series(mean - model.baseline_, FRAME.columns) for mean in model.means_]
     return {
         "candidates": [
-            {"rows": (model.labels_ == j).sum(), "share": share, "shift": pytest.approx(dict(shift[shift != 0]))}
+            {
+                "rows": (model.labels_ == j).sum(),
+                "share": share,
+                "shift": pytest.approx(dict(shift[shift != 0])),
+                "verdict": model.verdicts_[j],
+                "p_value": pytest.approx(model.p_values_[j]),
+            }
             for j, (share, shift) in enumerate(zip(model.weights_, shifts, strict=True))
         ],
         "unassigned": (model.labels_ < 0).sum(),
@@ -114,8 +120,11 @@ def test_the_table_lists_columns_strongest_first_and_notices_go_to_stderr(fit, c
     out, err = capsys.readouterr()
     assert err == "ldnotebook: left out the text column 'note'\n"
     assert "Assumed, not checked" in out
-    for line, candidate in zip(out.splitlines()[1:], listing["candidates"], strict=False):
-        assert line.split()[1:3] == [str(candidate["rows"]), f"{candidate['share']:.1%}"]
+    lines = [line for line in out.split("unassigned")[0].splitlines() if re.match(r" +\d", line)]
+    assert len(lines) == sum(candidate["rows"] > 0 for candidate in listing["candidates"])
+    for line in lines:
+        candidate = listing["candidates"][int(line.split()[0])]
+        assert line.split()[1:4] == [str(candidate["rows"]), f"{candidate['share']:.1%}", candidate["verdict"]]
         assert re.findall(r"c\d+", line) == sorted(candidate["shift"], key=lambda c: -abs(candidate["shift"][c]))
 
 
@@ -146,6 +155,18 @@ def test_the_table_lists_columns_strongest_first_and_notices_go_to_stderr(fit, c
         ("fit t.csv --sep ;;", "--sep"),
         ("fit t.csv --out t.csv", "not a folder"),
         ("fit t.csv --colour", "--colour"),
+        ("fit t.csv --controls c0", "COLUMN=VALUE"),
+        ("fit t.csv --controls nobody=1", "no column 'nobody'"),
+        ("fit gaps.csv --controls note=y", "no row has 'y' in column 'note', which holds 'x'"),
+        ("fit gaps.csv --controls a=1", "has a missing cell"),
+        ("fit gaps.csv --controls note=x --baseline median", "leave out --baseline"),
+        ("fit gaps.csv --time note", "holds 'x' in row 0"),
+        ("fit t.csv --describe nobody", "no column 'nobody'"),
+        ("fit t.csv --layer counts", "--layer is for .h5ad"),
+        ("fit t.csv --scale counts", "negative"),
+        ("predict absent t.csv", "no result at absent"),
+        ("predict . t.csv", "holds no model.npz"),
+        ("predict flat.npy t.csv", "flat.npy"),
         ("demo --random-state -1", "--random-state"),
     ],
 )

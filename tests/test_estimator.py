@@ -40,7 +40,10 @@ def clean():
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @parametrize_with_checks([ListDecodableMean()])
-def test_scikit_learn_conventions(estimator, check):
+def test_scikit_learn_conventions(estimator, check, monkeypatch):
+    if check.func.__name__ in ("check_estimator_sparse_array", "check_estimator_sparse_matrix"):
+        # These take whatever has predict_proba for a classifier, and expect a column for each class of y.
+        monkeypatch.delattr(ListDecodableMean, "predict_proba")
     check(estimator)
 
 

@@ -22,7 +22,9 @@ def test_wheel(tmp_path):
     with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
         wheel.extractall(installed)
     modules = {path.relative_to(source) for path in (source / "ldnotebook").rglob("*.py")}
-    assert all((installed / name).exists() for name in [*modules, "ldnotebook/py.typed"])
+    assert all(
+        (installed / name).exists() for name in [*modules, "ldnotebook/py.typed", "ldnotebook/report/page.html.j2"]
+    )
     assert "ldnotebook = ldnotebook.cli:main" in next(installed.glob("*.dist-info/entry_points.txt")).read_text()
     output = run("-c", "import ldnotebook.cli as cli; print(cli.__file__); cli.main(['demo'])", cwd=installed)
     assert output.startswith(str(installed)) and "k-means" in output

@@ -15,7 +15,7 @@ from ldnotebook.results import save_results
 from ldnotebook.sparse.contamination import plant
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", r"$\frac$"]
-FILES = ["candidates.csv", "labels.csv", "report.html", "settings.json"]
+FILES = ["candidates.csv", "labels.csv", "markers.csv", "model.npz", "report.html", "settings.json"]
 DATA = plant(m=200, n=24, k=3, alpha=0.25, seed=3)
 FRAME = pd.DataFrame(DATA.X).add_prefix("c")
 FRAME = FRAME.rename(columns=dict(zip(FRAME.columns[DATA.mean != 0], HOSTILE, strict=True)))
@@ -76,7 +76,7 @@ def test_file_to_report_with_hostile_names_and_a_dropped_row():
     assert {*HOSTILE, "Certificate", "left out the text column '<b>note'"} <= set(page.text)
     assert {"Stable", "Do alpha and k matter?"} <= set(page.text)
     assert "script" not in page.tags
-    assert page.tags.count("img") == len(model.means_) + 2
+    assert page.tags.count("img") == np.count_nonzero(model.weights_) + 3
     assert all(link.startswith(("data:image/png", "#")) for link in page.links)
 
 
@@ -123,7 +123,11 @@ def test_a_failed_write_leaves_everything_as_it_was(model, monkeypatch, director
 def test_from_python_with_an_array_and_control_rows():
     model = ListDecodableMean(0.25, 3, baseline=DATA.X[~DATA.inliers][:30], scale=np.ones(24)).fit(DATA.X)
     assert save_results(model, DATA.X, "out", refits=False, selected=1) == Path("out/report.html")
-    assert pd.read_csv("out/labels.csv").to_dict("list") == {"row": list(range(200)), "candidate": list(model.labels_)}
+    labels, assigned = pd.read_csv("out/labels.csv"), model.labels_ >= 0
+    assert list(labels) == ["row", "candidate", "confidence"]
+    assert (labels["row"].tolist(), labels["candidate"].tolist()) == (list(range(200)), list(model.labels_))
+    chances = model.predict_proba(DATA.X)[assigned, model.labels_[assigned]]
+    np.testing.assert_allclose(labels["confidence"][assigned], chances, atol=1e-4)
     parameters = json.loads(Path("out/settings.json").read_text())["parameters"]
     assert (parameters["baseline"], parameters["scale"]) == ("30 control rows", [1] * 24)
     assert "The trusted rows point to candidate 1." in Page("out/report.html").text

@@ -52,6 +52,11 @@ def _run(argv: Sequence[str] | None, notices: Callable[[], list[str]]) -> str:
         from ldnotebook.cli.demo import demo
 
         return _text(demo(args.random_state))
+    if args.command == "predict":
+        from ldnotebook.cli.predict import predict
+
+        table = predict(args)  # a file or a pipe gets the identifiers exactly as they are
+        return _text(table.splitlines()) if sys.stdout and sys.stdout.isatty() else table
     from ldnotebook.cli.fit import fit
 
     return _text(fit(args, notices))

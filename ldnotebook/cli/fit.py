@@ -8,104 +8,121 @@ from __future__ import annotations
 import argparse
 import json
 import shutil
+import textwrap
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from .flags import COLUMNS, FORMAT, MODEL, given
 from ..model.estimator import ListDecodableMean
+from ..model.guarantee.result import check_guarantee_size
+from ..report.findings import findings, printed
+from ..report.labels import read_times
 from ..report.results import check_destination, save_results
 from ..sos.certificates import check_gram_size
 from ..sparse.checks import dense
 from ..sparse.moments import check_order
-from ..tables import handle_missing, read_matching, read_table
+from ..tables import FileTable, handle_missing, read_matching, read_table
+from ..tables.missing import find_gaps
+from ..tables.options import listed
 
 # %% auto #0
 __all__ = []
 
 # %% ../../nbs/cli/03_fit.ipynb #dd9478ab
-def _listing(summary: Any, unassigned: int) -> dict[str, Any]:
-    candidates = [
-        {
-            "rows": int(rows["n_rows"].iloc[0]),
-            "share": float(rows["share"].iloc[0]),
-            "shift": {
-                name: shift for name, shift in zip(rows["feature"], rows["shift"], strict=True) if name is not None
-            },
-        }
-        for _, rows in summary.groupby("candidate")
-    ]
-    return {"candidates": candidates, "unassigned": unassigned}
+_WORDS = {"baseline": ("zero", "median"), "scale": ("robust", "counts")}
 
 
-def _readable(listing: dict[str, Any]) -> list[str]:
-    total = listing["unassigned"] + sum(candidate["rows"] for candidate in listing["candidates"])
-    width = shutil.get_terminal_size((120, 0)).columns
-    lines = [
-        f"{'candidate':>10}{'rows':>10}{'share':>8}  marked columns and their shifts from the baseline, strongest first"
-    ]
-    for j, candidate in enumerate(listing["candidates"]):
-        line = head = f"{j:>10}{candidate['rows']:>10,}{candidate['share']:>8.1%}"
-        for item in [f"{name} {shift:+.4g}" for name, shift in candidate["shift"].items()] or ["(none)"]:
-            if len(line) > len(head) and len(line) + 2 + len(item) > width:
-                lines.append(line)
-                line = " " * len(head)
-            line += "  " + item
-        lines.append(line)
-    lines.append(f"{'unassigned':>10}{listing['unassigned']:>10,}{listing['unassigned'] / total:>8.1%}")
-    if "selected" in listing:
-        lines += ["", f"The trusted rows point to candidate {listing['selected']}."]
-    return lines
+def _files(parameters: dict[str, Any]) -> dict[str, str]:
+    files = {name: parameters[name] for name, words in _WORDS.items() if parameters.get(name, words[0]) not in words}
+    for name, path in files.items():
+        if not Path(path).exists():
+            raise ValueError(f"--{name} must be {', '.join(_WORDS[name])} or a file, and there is no file {path!r}")
+    return files
+
+
+def _aside(table: FileTable) -> pd.DataFrame:
+    return pd.DataFrame(table.aside)
+
+
+def _controls(table: FileTable, column: str, value: str) -> Any:
+    values = _aside(table)[column]
+    if not (chosen := (values == value.strip()).to_numpy(copy=True)).any():
+        held = listed(values.value_counts().index.tolist())
+        raise ValueError(f"--controls: no row has {value!r} in column {column!r}, which holds {held}")
+    chosen[find_gaps(table)[0]] = False
+    if not chosen.any():
+        raise ValueError(f"--controls: every row with {value!r} in column {column!r} has a missing cell")
+    return table.X[chosen]
+
+
+def _vector_or_rows(rows: Any) -> Any:
+    return np.asarray(dense(rows))[0] if rows.shape[0] == 1 else rows
 
 # %% ../../nbs/cli/03_fit.ipynb #c521c801
-def fit(args: argparse.Namespace, notices: Callable[[], list[str]]) -> list[str]:
-    """The lines to print. `notices` gives the warnings so far."""
+def _prepare(args: argparse.Namespace) -> tuple[ListDecodableMean, FileTable, Any, dict[str, Any]]:
+    """The model to fit, its table, the trusted rows if any, and how they were read."""
     parameters, columns, form = (given(args, flags) for flags in (MODEL, COLUMNS, FORMAT))
-    files = {}
-    for name, words in (("baseline", ("zero", "median")), ("scale", ("robust",))):
-        if (value := parameters.get(name, words[0])) not in words:
-            if not Path(value).is_file():
-                raise ValueError(f"--{name} must be {', '.join(words)} or a file, and there is no file {value!r}")
-            files[name] = value
+    files, drop = _files(parameters), args.missing != "error"
+    if args.controls and "baseline" in parameters:
+        raise ValueError("--controls gives the baseline, so leave out --baseline")
     if not 0 < args.overlap <= 1:
         raise ValueError(f"--overlap must lie in (0, 1], got {args.overlap}")
     if args.out is not None:
         check_destination(args.out, force=args.force, inputs=filter(None, [args.file, args.trusted, *files.values()]))
 
-    table = read_table(args.file, **columns, **form)
-    drop = args.missing != "error"
+    aside = [*args.describe, *([] if args.time is None else [args.time]), *(args.controls or ())[:1]]
+    table = read_table(args.file, aside=aside, **columns, **form)
+    if args.time is not None:
+        read_times(_aside(table)[args.time])
     for name, path in files.items():
         rows = read_matching(path, table, drop_missing=drop, **form)
         if name == "scale" and rows.shape[0] > 1:
             raise ValueError(f"{path}: --scale takes one row; for control rows, pass --baseline FILE --scale robust")
-        parameters[name] = dense(rows)[0] if rows.shape[0] == 1 else rows
+        parameters[name] = _vector_or_rows(rows)
+    if args.controls:
+        parameters["baseline"] = _vector_or_rows(_controls(table, *args.controls))
     trusted = None if args.trusted is None else read_matching(args.trusted, table, drop_missing=drop, **form)
     model = ListDecodableMean(**parameters)
     table = handle_missing(table, args.missing, model.baseline)
     if args.certify:
         check_gram_size(len(table.columns), check_order(model.t))
+    if args.guarantee and 0 < model.alpha <= 1:  # the fit refuses any other alpha
+        check_guarantee_size(len(table.places), len(table.columns), model.alpha)
+    others = {name: getattr(args, name) for name in ("missing", "trusted", "controls", "describe", "time")}
+    return model, table, trusted, columns | form | files | others
 
+
+def fit(args: argparse.Namespace, notices: Callable[[], list[str]]) -> list[str]:
+    """The lines to print. `notices` gives the warnings so far."""
+    model, table, trusted, reading = _prepare(args)
     model.fit(table.X)
-    listing = _listing(model.summary(table.columns), int((model.labels_ < 0).sum()))
+    labels: dict[str, Any] = {
+        "describe": _aside(table)[list(dict.fromkeys(args.describe))] if args.describe else None,
+        "time": None if args.time is None else _aside(table)[args.time],
+    }
+    asked: dict[str, Any] = {}
     if trusted is not None:
-        listing["selected"] = model.select(trusted)
-    certificate = model.certify(table.X, overlap=args.overlap) if args.certify else None
-    if certificate is not None:
-        listing["certificate"] = certificate.to_dict()
+        asked["selected"] = model.select(trusted)
+    if args.certify:
+        asked["certificate"] = model.certify(table.X, overlap=args.overlap)
+    if args.guarantee:
+        asked["guarantee"] = model.guarantee(table.X)
+    found = findings(model, table.columns, **labels)
+    found |= {name: value if name == "selected" else value.to_dict() for name, value in asked.items()}
     if args.out is not None:
-        save_results(
-            model,
-            table,
-            args.out,
-            force=args.force,
-            refits=args.refits,
-            selected=listing.get("selected"),
-            certificate=certificate,
-            notices=notices(),
-            reading={**columns, **form, "missing": args.missing, **files, "trusted": args.trusted},
-        )
-        warnings.warn(f"wrote the result to {args.out}; open {Path(args.out, 'report.html')}", stacklevel=1)
+        options = {"force": args.force, "refits": args.refits, "notices": notices(), "reading": reading}
+        report = save_results(model, table, args.out, **options, **labels, **asked)
+        warnings.warn(f"wrote the result to {args.out}; open {report}", stacklevel=1)
     if args.json:
-        return [json.dumps(listing, allow_nan=False)]
-    return _readable(listing) + ([] if certificate is None else ["", *repr(certificate).splitlines()])
+        return [json.dumps(found, allow_nan=False)]
+    lines = printed(model, found, width := shutil.get_terminal_size((120, 0)).columns)
+    if args.certify:
+        lines += ["", *repr(asked["certificate"]).splitlines()]
+    if args.guarantee:
+        lines += ["", *textwrap.wrap(asked["guarantee"].sentence, width)]
+    return lines

@@ -28,6 +28,13 @@ def _whole(text: str, bits: int) -> int:
 _count, _seed = partial(_whole, bits=31), partial(_whole, bits=128)
 
 
+def _pair(text: str) -> tuple[str, str]:
+    column, sign, value = text.partition("=")
+    if not (column and sign):
+        raise argparse.ArgumentTypeError(f"must be COLUMN=VALUE, such as state=normal, got {text!r}")
+    return column, value
+
+
 def given(args: argparse.Namespace, flags: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `flags` that were given, with their values."""
     return {name: value for name, value in vars(args).items() if name in flags}
@@ -43,13 +50,17 @@ MODEL: dict[str, tuple[str, dict[str, Any]]] = {
         "what it differs from: zero (default), median, or a file of one row or of control rows",
         {"metavar": "zero|median|FILE"},
     ),
-    "scale": ("the columns' units: as given (default), robust, or a file of one row", {"metavar": "robust|FILE"}),
+    "scale": (
+        "the columns' units: as given (default), robust, counts (square roots of shares), or a file of one row",
+        {"metavar": "robust|counts|FILE"},
+    ),
     "sigma": ("the inliers' noise after --scale (default: estimated for each group)", {"type": float}),
     "method": (
-        "fast (default), a heuristic; or sos, the sum-of-squares filter, for small tables",
-        {"choices": ["fast", "sos"]},
+        "fast (default) or sos, both heuristics; or proved, which a theorem covers if --moment-bound holds. "
+        "sos and proved are for small tables",
+        {"choices": ["fast", "sos", "proved"]},
     ),
-    "t": ("the even moment order of sos and --certify (default 2)", {"type": _count}),
+    "t": ("the even moment order of sos, proved and --certify (default 2)", {"type": _count}),
     "moment_bound": ("the inliers' assumed moment of order t (default: from sigma)", {"type": float, "metavar": "M"}),
     "refine": ("refine the candidates after rounding (default: yes)", _SWITCH),
     "max_candidates": ("the longest list (default 2/alpha, rounded up)", {"type": _count, "metavar": "N"}),
@@ -82,8 +93,56 @@ FORMAT: dict[str, tuple[str, dict[str, Any]]] = {
 
 # %% ../../nbs/cli/01_flags.ipynb #0ada2c8c
 _FILES = "CSV or TSV (also compressed), .xlsx, .parquet (also a folder of parts), .npy, .npz or .h5ad"
+_WAYS = ["error", "drop", "baseline"]
+_MISSING = "stop at missing cells, drop their rows, or fill them with the baseline"
 
 
+def _add(group: Any, flags: Mapping[str, tuple[str, dict[str, Any]]]) -> None:
+    for name, (text, options) in flags.items():
+        group.add_argument("--" + name.replace("_", "-"), help=text, default=argparse.SUPPRESS, **options)
+
+
+def _add_fit(fit: argparse.ArgumentParser) -> None:
+    fit.add_argument("file", metavar="FILE", help=_FILES)
+    titles = "the model", "reading the file", "label columns, which stay out of the fit", "the result"
+    model, reading, labels, output = map(fit.add_argument_group, titles)
+    _add(model, MODEL)
+    _add(reading, COLUMNS | FORMAT)
+    reading.add_argument("--missing", choices=_WAYS, default="error", help=f"{_MISSING} (default: stop)")
+    labels.add_argument("--describe", default=[], help="count each candidate's rows by their values here", **_NAMES)
+    labels.add_argument("--controls", type=_pair, metavar="COLUMN=VALUE", help="take these rows for the baseline")
+    labels.add_argument("--time", metavar="COLUMN", help="numbers or ISO dates, by which to list each group's episodes")
+    output.add_argument("--trusted", metavar="FILE", help="a few rows known to be inliers, which pick a candidate")
+    output.add_argument(
+        "--guarantee", action="store_true", help="prove a radius for the whole list, given --moment-bound or --sigma"
+    )
+    output.add_argument("--certify", action="store_true", help="prove a radius for each candidate, given --overlap")
+    output.add_argument(
+        "--overlap",
+        type=float,
+        default=0.5,
+        help="the share of rows that --certify assumes a candidate to have in common with the inliers (default 0.5)",
+    )
+    output.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    output.add_argument(
+        "--out",
+        metavar="DIR",
+        help="write report.html, candidates.csv, markers.csv, labels.csv, settings.json and model.npz",
+    )
+    output.add_argument("--force", action="store_true", help="replace those six files if they exist")
+    output.add_argument(
+        "--refits", help="refit for the report's stability and path (default: with --method fast)", **_SWITCH
+    )
+
+
+def _add_predict(predict: argparse.ArgumentParser) -> None:
+    predict.add_argument("result", metavar="DIR", help="a folder that fit --out wrote, or a saved model")
+    predict.add_argument("file", metavar="FILE", help=_FILES)
+    reading = predict.add_argument_group("reading the file, where it differs from the fitted one")
+    _add(reading, {name: (text.partition(" (default")[0], options) for name, (text, options) in FORMAT.items()})
+    reading.add_argument("--missing", choices=_WAYS, help=_MISSING)
+
+# %% ../../nbs/cli/01_flags.ipynb #3bba72a9
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message}; see {self.prog} --help")
@@ -105,31 +164,13 @@ def make_parser() -> argparse.ArgumentParser:
         epilog="example: ldnotebook fit readings.csv --alpha 0.08 --k 10 --baseline median --scale robust --out result",
         allow_abbrev=False,
     )
-    fit.add_argument("file", metavar="FILE", help=_FILES)
-    model, reading, output = map(fit.add_argument_group, ("the model", "reading the file", "the result"))
-    for group, flags in ((model, MODEL), (reading, COLUMNS | FORMAT)):
-        for name, (text, options) in flags.items():
-            group.add_argument("--" + name.replace("_", "-"), help=text, default=argparse.SUPPRESS, **options)
-    reading.add_argument(
-        "--missing",
-        choices=["error", "drop", "baseline"],
-        default="error",
-        help="stop at missing cells (default), drop their rows, or fill them with the baseline",
+    predict = commands.add_parser(
+        "predict",
+        help="label the rows of a new file with a saved result",
+        usage="%(prog)s DIR FILE [options]",
+        description="Print CSV: each row's number, its identifier if any, its candidate (or -1) and a confidence.",
+        allow_abbrev=False,
     )
-    output.add_argument("--trusted", metavar="FILE", help="a few rows known to be inliers, which pick a candidate")
-    output.add_argument(
-        "--certify", action="store_true", help="prove how far the candidates can be from the inliers' mean"
-    )
-    output.add_argument(
-        "--overlap",
-        type=float,
-        default=0.5,
-        help="the share of rows in common that --certify's radii assume (default 0.5)",
-    )
-    output.add_argument("--json", action="store_true", help="print JSON in place of the table")
-    output.add_argument("--out", metavar="DIR", help="write candidates.csv, labels.csv, settings.json and report.html")
-    output.add_argument("--force", action="store_true", help="replace those four files if they exist")
-    output.add_argument(
-        "--refits", help="refit for the report's stability and path (default: yes, unless --method sos)", **_SWITCH
-    )
+    _add_fit(fit)
+    _add_predict(predict)
     return parser

@@ -6,15 +6,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from ..model.estimator import ListDecodableMean
-from ..model.input import as_table
+from ..model.estimator import ListDecodableMean, table_of
+from ..sparse.blocks import Block, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,15 +23,16 @@ if TYPE_CHECKING:
 __all__ = ['plot_candidates', 'plot_members', 'plot_path']
 
 # %% ../../nbs/report/01_plots.ipynb #ef4d73f5
-_LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _NAME_LENGTH = 36  # characters: under three inches
-_FONT = 9  # points, where there is room
+FONT = 9  # points, where there is room
 _LEAST_FONT = 6  # smaller numbers cannot be read, and are left out
 _LETTER = 0.65  # the width of a digit, in font sizes
 _AXES_SHARE = 0.8  # of their present size, which the axes keep once labels have taken their room
 
 
-def _shorten(name: Any, length: int = _NAME_LENGTH) -> str:
+def shorten(name: Any, length: int = _NAME_LENGTH) -> str:
+    """A name on one line of at most `length` characters."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(name))
     return text if len(text) <= length else f"{text[: length // 2]}…{text[1 - length // 2 :]}"
 
@@ -43,7 +43,14 @@ def _marks(model: ListDecodableMean, feature_names: Sequence[Any] | None) -> pd.
     return summary.assign(column=columns).dropna(subset="column").astype({"column": int})
 
 
-def _axes(ax: Axes | None, width: float, height: float) -> Axes:
+def _checked(model: ListDecodableMean, candidate: Any) -> int:
+    if not isinstance(candidate, Integral) or not 0 <= int(candidate) < len(model.means_):
+        raise ValueError(f"candidate must be a whole number from 0 to {len(model.means_) - 1}, got {candidate!r}")
+    return int(candidate)
+
+
+def new_axes(ax: Axes | None, width: float, height: float) -> Axes:
+    """`ax`, or if it is None the axes of a new figure."""
     if ax is not None:
         return ax
     import matplotlib.pyplot as plt
@@ -54,7 +61,7 @@ def _axes(ax: Axes | None, width: float, height: float) -> Axes:
 def _font(ax: Axes, shape: tuple[int, ...], letters: float, lines: float) -> float:
     """The font size at which so many letters and lines fit in each cell of a grid."""
     width, height = np.array(ax.bbox.size) * _AXES_SHARE * 72 / ax.figure.dpi
-    return min(_FONT, width / shape[1] / max(letters * _LETTER, 1), height / shape[0] / max(lines, 0.1))
+    return min(FONT, width / shape[1] / max(letters * _LETTER, 1), height / shape[0] / max(lines, 0.1))
 
 
 def _write_cells(ax: Axes, image: AxesImage, values: np.ndarray, texts: dict[tuple[int, int], str]) -> None:
@@ -74,21 +81,27 @@ def plot_candidates(
     *,
     feature_names: Sequence[Any] | None = None,
     max_features: int = 40,  # the most marked columns to show
+    candidates: Sequence[int] | None = None,  # which to show, and in what order; None is all that have rows
     ax: Axes | None = None,
 ) -> Axes:
     """A heat map of each candidate's shift in the marked columns."""
     if not isinstance(max_features, Integral) or max_features < 1:
         raise ValueError(f"max_features must be a whole number of at least 1, got {max_features!r}")
-    marks, count = _marks(model, feature_names), len(model.means_)
+    marks = _marks(model, feature_names)
+    chosen = [_checked(model, j) for j in (np.flatnonzero(model.weights_) if candidates is None else candidates)] or [0]
+    marks, count = (
+        marks.set_index("candidate").loc[lambda m: [j for j in chosen if j in m.index]].reset_index(),
+        len(chosen),
+    )
     turns = marks.assign(turn=marks.groupby("candidate").cumcount()).sort_values("turn", kind="stable")
     shown = turns.drop_duplicates("column")[:max_features].sort_index()
-    columns, short = shown["column"].to_numpy(), [_shorten(name) for name in shown["feature"]]
+    columns, short = shown["column"].to_numpy(), [shorten(name) for name in shown["feature"]]
     names = [name if short.count(name) == 1 else f"{name} [{c}]" for name, c in zip(short, columns, strict=True)]
-    shifts = (model.means_ - model.baseline_)[:, columns].T if names else np.zeros((1, count))
+    shifts = (model.means_[chosen] - model.baseline_)[:, columns].T if names else np.zeros((1, count))
     values = np.where(shifts != 0, shifts / (model.scale_[columns, None] if names else 1), np.nan)
 
     margin = 2 + 0.08 * max(map(len, names), default=0)
-    ax = _axes(ax, margin + np.clip(0.6 * count, 2.5, 8), max(2.4, 1.2 + 0.2 * len(names)))
+    ax = new_axes(ax, margin + np.clip(0.6 * count, 2.5, 8), max(2.4, 1.2 + 0.2 * len(names)))
     sizes = np.abs(values[shifts != 0]) if names else np.ones(1)
     top = min(sizes.max(), _FAR * np.median(sizes))
     image = ax.imshow(values, cmap="RdBu_r", vmin=-top, vmax=top, aspect="auto", interpolation="nearest")
@@ -99,10 +112,10 @@ def plot_candidates(
     else:
         ax.text(0.5, 0.5, "no column is marked", ha="center", va="center", transform=ax.transAxes)
 
-    roomy = _font(ax, (1, count), len("10.0%"), 1) >= _FONT
-    ticks = [f"{j}\n{share:.1%}" if roomy else f"{j} ({share:.1%})" for j, share in enumerate(model.weights_)]
+    roomy = _font(ax, (1, count), len("10.0%"), 1) >= FONT
+    ticks = [f"{j}\n{model.weights_[j]:.1%}" if roomy else f"{j} ({model.weights_[j]:.1%})" for j in chosen]
     ax.set_xticks(range(count), ticks, rotation=0 if roomy else 90, fontsize=_font(ax, (1, count), 1, 1))
-    ax.set_yticks(range(len(names)), names, fontsize=_font(ax, (len(values), 1), 0, 0.9), **_LITERAL)
+    ax.set_yticks(range(len(names)), names, fontsize=_font(ax, (len(values), 1), 0, 0.9), **LITERAL)
     ax.vlines(np.arange(1, count) - 0.5, -0.5, len(values) - 0.5, color="white", linewidth=1)
     total = marks["column"].nunique()
     ax.set(xlabel="candidate, and its share of the rows", facecolor="0.9")
@@ -115,7 +128,23 @@ _BINS = 60
 _TRIM = 0.005  # of each side of a histogram may fall outside the picture
 _REACH = 2  # the picture spans the baseline and the members, and at most this many such spans to either side
 _DWARFED = 20  # counts go on a log scale when the rest peak this much higher than the members
-_TITLE_NAMES = 3
+
+
+def unit_shifts(model: ListDecodableMean) -> np.ndarray:
+    """The candidates' shifts from the baseline, in units after `scale`."""
+    return (model.means_ - model.baseline_) / model.scale_
+
+
+def positions(table: Table, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In one pass: each row's position along each column of `shifts`, and its distance from the baseline."""
+    lengths = np.linalg.norm(shifts, axis=0)
+    directions = shifts / np.where(lengths > 0, lengths, 1)
+
+    def visit(block: Block) -> tuple[np.ndarray, int]:
+        return np.c_[block.project(directions), np.sqrt(block.norms(np.ones(len(shifts))))], 0
+
+    found = table.scan(visit)[0]
+    return found[:, :-1], found[:, -1]
 
 
 def _window(members: np.ndarray, everyone: np.ndarray, centre: float) -> tuple[float, float]:
@@ -123,6 +152,29 @@ def _window(members: np.ndarray, everyone: np.ndarray, centre: float) -> tuple[f
     span = np.ptp(core) or 1
     wide = np.clip(np.quantile(everyone, [_TRIM, 1 - _TRIM]), min(core) - _REACH * span, max(core) + _REACH * span)
     return min(*core, *wide) - span / 10, max(*core, *wide) + span / 10
+
+
+def draw_members(
+    ax: Axes, along: np.ndarray, distances: np.ndarray, inside: np.ndarray, length: float, colour: str = "C1"
+) -> None:
+    """The two histograms, from the rows' `positions` and the length of the candidate's shift."""
+    place, peaks = along if length else distances, []
+    edges = np.linspace(*_window(place[inside], place, length), _BINS + 1)
+    for rows, name, shade in ((~inside, "other rows", "0.55"), (inside, "members", colour)):
+        counts = np.histogram(place[rows], edges)[0]
+        beyond = f", {rows.sum() - counts.sum():,} out of view" if counts.sum() < rows.sum() else ""
+        ax.stairs(counts, edges, fill=True, alpha=0.7, color=shade, label=f"{name} ({rows.sum():,}{beyond})")
+        peaks.append(counts.max())
+    if peaks[0] > _DWARFED * peaks[1] > 0:
+        ax.set(yscale="log", ylim=(0.5, 10 * peaks[0]))
+    else:
+        ax.set_ylim(0, 1.35 * max(*peaks, 1))  # room for the legend
+    ax.axvline(length, color="C3", linestyle=":", linewidth=1)
+    ax.legend(fontsize=FONT, loc="upper right")
+    ax.set(xlabel="position along the candidate's shift" if length else "distance from the baseline", ylabel="rows")
+
+# %% ../../nbs/report/01_plots.ipynb #2996a488
+_TITLE_NAMES = 3
 
 
 def plot_members(
@@ -135,35 +187,14 @@ def plot_members(
 ) -> Axes:
     """Histograms of the candidate's members and of the other rows, along the candidate's direction."""
     marks = _marks(model, feature_names)
-    if not isinstance(candidate, Integral) or not 0 <= candidate < len(model.means_):
-        raise ValueError(f"candidate must be a whole number from 0 to {len(model.means_) - 1}, got {candidate!r}")
-    inside = model.predict(X) == candidate
-    table = replace(as_table(X), baseline=model.baseline_, scale=model.scale_)
-    shift = (model.means_[candidate] - model.baseline_) / model.scale_
-    if length := float(np.linalg.norm(shift)):
-        place = table.scan(lambda block: (block.project(shift[:, None] / length)[:, 0], 0))[0]
-    else:
-        place = np.sqrt(table.scan(lambda block: (block.norms(np.ones(len(shift))), 0))[0])
-
-    ax, peaks = _axes(ax, 6.5, 2.8), []
-    edges = np.linspace(*_window(place[inside], place, length), _BINS + 1)
-    for rows, name, colour in ((~inside, "other rows", "0.55"), (inside, "members", "C1")):
-        counts = np.histogram(place[rows], edges)[0]
-        beyond = f", {rows.sum() - counts.sum():,} out of view" if counts.sum() < rows.sum() else ""
-        ax.stairs(counts, edges, fill=True, alpha=0.7, color=colour, label=f"{name} ({rows.sum():,}{beyond})")
-        peaks.append(counts.max())
-    if peaks[0] > _DWARFED * peaks[1] > 0:
-        ax.set(yscale="log", ylim=(0.5, 10 * peaks[0]))
-    else:
-        ax.set_ylim(0, 1.35 * max(*peaks, 1))  # room for the legend
-    ax.axvline(length, color="C3", linestyle=":", linewidth=1)
-    ax.legend(fontsize=_FONT, loc="upper right")
-
-    names = [_shorten(name, _NAME_LENGTH // 2) for name in marks["feature"][marks["candidate"] == candidate]]
+    shift = unit_shifts(model)[_checked(model, candidate)]
+    along, distances = positions(table_of(model, X), shift[:, None])
+    ax = new_axes(ax, 6.5, 2.8)
+    draw_members(ax, along[:, 0], distances, model.predict(X) == candidate, float(np.linalg.norm(shift)))
+    names = [shorten(name, _NAME_LENGTH // 2) for name in marks["feature"][marks["candidate"] == candidate]]
     more = f" and {len(names) - _TITLE_NAMES} more" if len(names) > _TITLE_NAMES else ""
     title = f"candidate {candidate}: {', '.join(names[:_TITLE_NAMES]) or 'no marked column'}{more}"
-    ax.set_title(title, fontsize=_FONT + 1, **_LITERAL)
-    ax.set(xlabel="position along the candidate's shift" if length else "distance from the baseline", ylabel="rows")
+    ax.set_title(title, fontsize=FONT + 1, **LITERAL)
     return ax
 
 # %% ../../nbs/report/01_plots.ipynb #d70d9ea6
@@ -179,7 +210,7 @@ def plot_path(
     if not isinstance(path, pd.DataFrame) or path.empty or not set(needed) <= set(path.columns):
         raise ValueError(f"path must be a table from parameter_path, with the columns {', '.join(needed)}")
     grid = path.pivot(index="alpha", columns="k", values="change").sort_index(ascending=False)
-    ax = _axes(ax, 2.5 + max(3, 0.7 * grid.shape[1]), max(2.6, 1.2 + 0.4 * len(grid)))
+    ax = new_axes(ax, 2.5 + max(3, 0.7 * grid.shape[1]), max(2.6, 1.2 + 0.4 * len(grid)))
     image = ax.imshow(grid.to_numpy(), cmap="Oranges", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="change when loosened")
     texts = {}
@@ -191,7 +222,7 @@ def plot_path(
     _write_cells(ax, image, grid.to_numpy(), texts)
     ax.set_xticks(range(grid.shape[1]), [str(k) for k in grid.columns])
     ax.set_yticks(range(len(grid)), [f"{alpha:.3g}" for alpha in grid.index])
-    ax.set_title("candidates / most marked columns; settled in frames", fontsize=_FONT)
+    ax.set_title("candidates / most marked columns; settled in frames", fontsize=FONT)
     ax.set(xlabel="k", ylabel="alpha", facecolor="0.9")
     ax.grid(False)
     return ax

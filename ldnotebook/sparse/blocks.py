@@ -19,11 +19,28 @@ from tqdm import tqdm
 __all__ = ['Block', 'progress_bar', 'is_dask', 'Table']
 
 # %% ../../nbs/sparsity/05_blocks.ipynb #43802e07
+def root_shares(rows: Any, table: Table, start: int) -> tuple[Any, np.ndarray]:
+    """The square roots of each row's shares, and which rows hold any count. `start` numbers the first row."""
+    rows = rows.astype(float)
+    if not (rows.min() >= 0 and np.isfinite(totals := np.asarray(rows.sum(axis=1)).ravel()).all()):
+        table._refuse_non_finite(rows)
+        found = sparse.coo_array(rows)
+        i = np.argmax(found.data < 0) if (found.data < 0).any() else found.data.argmax()
+        cell = f"row {start + found.row[i]}, column {table._name(found.col[i])!r} holds {found.data[i]:g}"
+        raise ValueError(f'scale="counts" takes counts, which are never negative and have a finite sum, but {cell}')
+    shares = sparse.diags_array(1 / np.where(totals > 0, totals, 1)) @ rows
+    return shares**0.5, totals > 0
+
+# %% ../../nbs/sparsity/05_blocks.ipynb #a9d95972
 class Block:
     """Some rows of a table, as products with `(rows - baseline) / scale`."""
 
-    def __init__(self, rows: Any, table: Table) -> None:
+    def __init__(self, rows: Any, table: Table, start: int = 0) -> None:
+        self.rows, self.start = rows, start  # as they are stored, and the place of the first in the table
         self.size, self._dtype, self._scale = rows.shape[0], table.dtype, table.scale
+        self.filled = np.ones(self.size, bool)  # false for a row of counts that holds none
+        if table.counts:
+            rows, self.filled = root_shares(rows, table, start)
         if sparse.issparse(rows):
             self._values, self._offset = rows.astype(float), table.baseline
             self._values.sum_duplicates()
@@ -65,6 +82,10 @@ class Block:
         cross = self._values @ self._cast(2 * b * w) if b.any() else 0
         return np.maximum(self._squares @ self._cast(w) - (cross - b**2 @ w), 0, dtype=float)
 
+    def combine(self, R: np.ndarray) -> np.ndarray:
+        """`R @ Z`."""
+        return (self._cast(R) @ self._values - R.sum(axis=1)[:, None] * self._offset) / self._scale
+
     def sums(self, R: np.ndarray) -> np.ndarray:
         """`R @ Z**0`, `R @ Z` and `R @ Z**2`, stacked."""
         count, b = R.sum(axis=1)[:, None], self._offset
@@ -72,15 +93,22 @@ class Block:
         second = (second - 2 * b * first + count * b**2) / self._scale**2
         return np.stack([np.broadcast_to(count, first.shape), (first - count * b) / self._scale, second])
 
-    def dense(self, columns: np.ndarray) -> np.ndarray:
-        """`Z[:, columns]` as an array in C order, which may be the table's own and must not be changed."""
+    def extremes(self) -> np.ndarray:
+        """The least and the largest entry in each column of `Z`."""
+        ends = self._values.min(axis=0), self._values.max(axis=0)
+        return np.array(
+            [((end.toarray() if sparse.issparse(end) else end).ravel() - self._offset) / self._scale for end in ends]
+        )
+
+    def dense(self, columns: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        """`Z[rows, columns]` as an array in C order, which may be the table's own and must not be changed."""
         if sparse.issparse(self._values):
-            near = self._offset[columns].astype(self._dtype)
-            Z = self._values[:, columns].astype(self._dtype).toarray() - near
+            Z = self._values[rows][:, columns].astype(self._dtype).toarray()
+            Z -= self._offset[columns].astype(self._dtype)
         elif np.array_equal(columns, np.arange(len(self._scale))):
-            Z = np.ascontiguousarray(self._values)
+            Z = np.ascontiguousarray(self._values[rows])
         else:
-            Z = self._values.take(columns, axis=1)
+            Z = self._values[rows].take(columns, axis=1)
         return Z if (self._scale == 1).all() else Z / self._scale[columns].astype(self._dtype)
 
 # %% ../../nbs/sparsity/05_blocks.ipynb #e359e2f2
@@ -103,25 +131,30 @@ def is_dask(X: object) -> bool:
 # %% ../../nbs/sparsity/05_blocks.ipynb #476c695c
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A table `X` that stands for `(X - baseline) / scale`."""
+    """A table `X` that stands for `(X - baseline) / scale`, where counts first become square roots of shares."""
 
     X: Any  # an array or memmap, a CSR array, or a Dask array
     baseline: np.ndarray
     scale: np.ndarray
     names: Sequence[Any] | None = None  # of the columns, for error messages
     progress: bool | None = False
+    counts: bool = False  # whether each row is replaced by the square roots of its shares
+    double: bool = False  # whether to work in float64 even on float32
 
     @property
     def dtype(self) -> np.dtype:
         """Float32 stays float32; all else is worked on in float64."""
-        single = self.X.dtype == np.float32 and self.scale.min() > _LEAST_SINGLE_SCALE
+        single = self.X.dtype == np.float32 and not self.double and self.scale.min() > _LEAST_SINGLE_SCALE
         return np.dtype(np.float32 if single else np.float64)
+
+    def _name(self, column: int) -> Any:
+        return int(column) if self.names is None else self.names[column]
 
     def _refuse_non_finite(self, rows: Any) -> None:
         found = sparse.coo_array(rows)
         if (bad := np.flatnonzero(~np.isfinite(found.data))).size:
-            column, kind = int(found.col[bad[0]]), "NaN" if np.isnan(found.data[bad[0]]) else "infinity"
-            raise ValueError(f"column {column if self.names is None else self.names[column]!r} contains {kind}")
+            kind = "NaN" if np.isnan(found.data[bad[0]]) else "infinity"
+            raise ValueError(f"column {self._name(found.col[bad[0]])!r} contains {kind}")
 
     def _chunks(self) -> Iterator[tuple[int, Any]]:
         """The first row of each chunk of whole rows of a Dask array, and the task that makes the chunk."""
@@ -136,35 +169,34 @@ class Table:
 
         wanted = [(chunk, rows[rows >= start] - start) for start, chunk in self._chunks()]
         parts = dask.compute(*[dask.delayed(_take_chunk)(chunk, local) for chunk, local in wanted])
-        return replace(self, X=np.concatenate(parts))
+        return replace(self, X=sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts))
 
-    def scan(self, visit: Callable[[Block], tuple[np.ndarray, Any]]) -> tuple[np.ndarray, Any]:
+    def scan(self, visit: Callable[[Block], tuple[np.ndarray, Any]], first: int = 0) -> tuple[np.ndarray, Any]:
         """Apply `visit` to every block: concatenate its first results, and add up its second."""
         if is_dask(self.X):
             import dask
 
             empty = dask.delayed(replace(self, X=None, progress=False), traverse=False)
             task, shared = dask.delayed(_scan_chunk), dask.delayed(visit, traverse=False)
-            parts = dask.compute(*[task(chunk, empty, shared) for _, chunk in self._chunks()])
+            parts = dask.compute(*[task(chunk, empty, shared, int(start)) for start, chunk in self._chunks()])
             parts = [part for part in parts if part is not None]
             return np.concatenate([part[0] for part in parts]), sum(part[1] for part in parts)
         m = self.X.shape[0]
-        step = int(
-            np.clip(_BLOCK_ENTRIES * m // max(self.X.size, 1), *_BLOCK_ROWS)
-        )  # a sparse size counts stored entries
+        entries = max(self.X.size, 1)  # of a sparse matrix, those that are stored
+        step = int(np.clip(_BLOCK_ENTRIES * m // entries, *_BLOCK_ROWS))
         stacked, total = [], 0
         with progress_bar(self.progress, total=m, desc="reading", unit=" rows") as bar:
             for start in range(0, m, step):
-                for_rows, part = visit(Block(self.X[start : start + step], self))
+                for_rows, part = visit(Block(self.X[start : start + step], self, first + start))
                 stacked.append(for_rows)
                 total = total + part
                 bar.update(len(for_rows))
         return np.concatenate(stacked), total
 
 
-def _take_chunk(chunk: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return chunk[rows[rows < len(chunk)]]
+def _take_chunk(chunk: Any, rows: np.ndarray) -> Any:
+    return chunk[rows[rows < chunk.shape[0]]]
 
 
-def _scan_chunk(chunk: np.ndarray, table: Table, visit: Callable[[Block], tuple[np.ndarray, Any]]) -> Any:
-    return replace(table, X=chunk).scan(visit) if len(chunk) else None
+def _scan_chunk(chunk: Any, table: Table, visit: Callable[[Block], tuple[np.ndarray, Any]], first: int) -> Any:
+    return replace(table, X=chunk).scan(visit, first) if chunk.shape[0] else None
