@@ -1,0 +1,38 @@
+"""Whatever the other rows are, some candidate is close to the inliers' mean."""
+
+import numpy as np
+import pytest
+from attack import CLOSE, attack
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ldnotebook import ListDecodableMean
+from ldnotebook.sparse.contamination import plant
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.integers(0, 2**32))
+def test_the_standing_attack(seed):
+    error, recipe = attack(seed)
+    assert error < CLOSE, recipe
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cloud_that_is_wide_in_many_columns_is_cut_finely(seed):
+    p = plant(m=2000, n=200, k=10, signal=3, seed=seed)
+    p.X[~p.inliers] += np.outer(np.random.default_rng(seed).standard_normal(1800), p.mean)
+    model = ListDecodableMean(0.1, 10).fit(p.X)
+    assert len(model.means_) == 20 and np.linalg.norm(model.means_ - p.mean, axis=1).min() < 0.9
+
+
+def test_a_rough_list_has_room_for_inliers_that_are_wider_than_the_rest():
+    p = plant(m=800, n=40, k=3, alpha=0.2, signal=4)
+    assert np.linalg.norm(ListDecodableMean(0.2, 3, refine=False).fit(p.X).means_ - p.mean, axis=1).min() < 1
+
+
+def test_a_request_that_cannot_fit_is_refused_before_a_row_is_read(monkeypatch):
+    monkeypatch.setattr("ldnotebook.model.notices.free_memory", lambda: 10**8)
+    with pytest.raises(ValueError, match=r"search of 100,000 rows.*the limit here is 0\.10 GB"):
+        ListDecodableMean(0.001).fit(np.broadcast_to(np.nan, (100_000, 100)))

@@ -1,0 +1,96 @@
+"""Counts, flags, ties and skewed sizes."""
+
+import tracemalloc
+
+import dask.array as da
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.metrics import adjusted_rand_score
+
+from ldnotebook import ListDecodableMean
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
+
+
+def cells(m=900, n=200):
+    """Three kinds of row, measured at depths that span two decades."""
+    rng, kinds = np.random.default_rng(0), np.arange(m) % 3
+    rates = rng.lognormal(-1, 1, n) * np.where(np.arange(n) // 10 == kinds[:, None], 6, 1)
+    return rng.poisson(rates * 10 ** rng.uniform(0, 2, (m, 1))), kinds
+
+
+def documents(m=3000, n=4000, topics=20):
+    """Some twenty words each, of which no single one marks a topic."""
+    rng, kinds, common = np.random.default_rng(0), np.arange(m) % topics, 1 / np.arange(1, n + 1)
+    own = rng.integers(50, n, (topics, 60))
+    rows = np.repeat(np.arange(m), rng.integers(10, 30, m))
+    topical = own[kinds[rows], rng.integers(60, size=len(rows))]
+    words = np.where(rng.random(len(rows)) < 0.4, topical, rng.choice(n, len(rows), p=common / common.sum()))
+    return sparse.csr_array((np.ones(len(rows)), (rows, words)), shape=(m, n)), kinds
+
+
+COUNTS, KINDS = cells()
+CONTAINERS = {
+    "dense": np.asarray,
+    "sparse": sparse.csr_array,
+    "dask": lambda X: da.from_array(X, chunks=(250, 120)),
+    "sparse dask": lambda X: da.from_array(X, chunks=(250, -1)).map_blocks(sparse.csr_array),
+}
+
+
+def counted(X):
+    return ListDecodableMean(0.2, 10, scale="counts").fit(X)
+
+
+@pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
+def test_groups_of_counts_follow_what_a_row_holds_and_not_its_depth(container):
+    X = COUNTS.copy()
+    X[-1] = 0
+    model = counted(container(X))
+    assert adjusted_rand_score(KINDS, model.labels_) > 0.95 and list(model.verdicts_[:3]) == ["group"] * 3
+    assert model.labels_[-1] == -1 and not model.predict_proba(container(X))[-1].any()
+    np.testing.assert_allclose(model.baseline_, np.sqrt(X[:-1] / X[:-1].sum(axis=1, keepdims=True)).mean(axis=0))
+
+
+@pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
+def test_a_negative_count_is_named(container):
+    X = COUNTS.copy()
+    X[700, 5] = -2
+    with pytest.raises(ValueError, match="row 700, column 5 holds -2"):
+        counted(container(X))
+
+
+def test_raw_counts_get_one_warning_that_names_the_option():
+    with pytest.warns(UserWarning, match='scale="counts"') as caught:
+        model = ListDecodableMean(0.2, 10).fit(COUNTS)
+    assert len(caught) == 1 and adjusted_rand_score(KINDS, model.labels_) < 0.8
+
+
+def test_short_documents_on_twenty_topics_stay_sparse():
+    X, topics = documents(n=40_000)
+    tracemalloc.start()
+    model = ListDecodableMean(0.04, 30, scale="counts").fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert adjusted_rand_score(topics, model.labels_) > 0.9 and peak < 3000 * 40_000 * 8 / 3
+
+
+def records(m=2000):
+    """A minority raises three flags and sends far more bytes. Other flags and sizes are noise."""
+    rng, attack = np.random.default_rng(0), np.arange(m) < m // 10
+    flags, sizes = 1.0 * (rng.random((m, 12)) < 0.03), rng.lognormal(5, 1.5, (m, 4))
+    rates = np.where(rng.random((m, 4)) < 0.8, 0, rng.random((m, 4)))
+    flags[attack, :3], sizes[attack, 0] = 1, sizes[attack, 0] * 1e4
+    return np.c_[flags, sizes, rates], attack
+
+
+@pytest.mark.parametrize("units", [1, 10.0 ** np.arange(-10, 10)], ids=["as held", "any unit"])
+@pytest.mark.parametrize("controls", [False, True])
+def test_flags_ties_and_sizes(units, controls):
+    X, attack = records()
+    baseline = X[~attack & ~X[:, :3].any(axis=1)] * units if controls else "median"
+    model = ListDecodableMean(0.08, 4, baseline=baseline, scale="robust").fit(X * units)
+    mine = model.select(X[:9] * units)
+    assert np.mean((model.labels_ == mine) == attack) > 0.99 and model.verdicts_[mine] == "group"
+    np.testing.assert_allclose((model.means_[mine] / units)[:3], 1, atol=0.05)

@@ -1,0 +1,82 @@
+"""A saved model answers as the fitted one did, and a file that is not a whole model is refused."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from ldnotebook import ListDecodableMean, load_model
+from ldnotebook.sparse.contamination import plant
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+DATA = Path(__file__).parent / "data"
+STORED = DATA / "model-format-1.npz"
+X = plant("decoys", m=600, n=20, k=3, alpha=0.2).X
+FAR = np.vstack([X, X + 1e7, X + 1e7]).astype(np.float32)
+CASES = {
+    "plain": (X, {}),
+    "deep tree": (FAR, {"alpha": 0.06}),
+    "robust": (np.exp(X), {"baseline": "median", "scale": "robust"}),
+    "controls": (X, {"baseline": X[:50], "scale": np.arange(1, 21), "random_state": np.random.default_rng(0)}),
+    "counts": (sparse.csr_array(np.random.default_rng(0).poisson(np.exp(X / 2))), {"scale": "counts"}),
+    "rough": (X, {"refine": False, "k": np.int64(3)}),
+    "tuples": (pd.DataFrame(X, columns=pd.MultiIndex.from_product([["a", "b"], range(10)])), {}),
+    "dates": (pd.DataFrame(X, columns=pd.date_range("2026-01-01", periods=20)), {}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_round_trip_changes_no_answer(case, tmp_path):
+    table, options = CASES[case]
+    model = ListDecodableMean(**{"alpha": 0.2, "k": 3} | options).fit(table)
+    model.save(tmp_path / "saved")
+    loaded = load_model(tmp_path / "saved")
+    for name in ("means_", "weights_", "labels_", "sigmas_", "verdicts_", "p_values_", "held_out_", "scale_"):
+        np.testing.assert_array_equal(getattr(loaded, name), getattr(model, name))
+    np.testing.assert_array_equal(loaded.predict_proba(table), model.predict_proba(table))
+    assert loaded.select(table[:9]) == model.select(table[:9])
+    assert [path.name for path in tmp_path.iterdir()] == ["saved"]
+
+
+def test_a_file_of_format_1_opens():
+    model = load_model(STORED)
+    rows = pd.DataFrame(np.load(DATA / "answers-0.1.0.npz")["X"]).add_prefix("x")
+    np.testing.assert_array_equal(model.predict(rows), np.repeat([2, 1, 0, -1], [60, 70, 167, 3]))
+    assert model.verdicts_.tolist() == ["background", "group", "group"] and model.notes_ == {"week": 12}
+    np.testing.assert_allclose(model.means_[2, :3], 22, atol=0.6)
+
+
+def rewritten(path, meta=(), **changes):
+    arrays = dict(np.load(STORED))
+    arrays["meta"] = np.frombuffer(json.dumps(json.loads(arrays["meta"].tobytes()) | dict(meta)).encode(), np.uint8)
+    np.savez(path, **{name: value for name, value in (arrays | changes).items() if value is not None})
+
+
+DAMAGE = {
+    "empty": lambda path: path.write_bytes(b""),
+    "cut": lambda path: path.write_bytes(STORED.read_bytes()[:-40]),
+    "a pickle": lambda path: path.write_bytes(pickle.dumps([1])),
+    "a pickle inside": lambda path: rewritten(path, shifts=np.array([{}], object)),
+    "another archive": lambda path: np.savez(path, X=X),
+    "a missing part": lambda path: rewritten(path, **{"node0.view.basis": None}),
+    "a part of another shape": lambda path: rewritten(path, shifts=np.zeros((3, 5))),
+    "a loop": lambda path: rewritten(path, **{"node0.children": np.zeros(4, int)}),
+    "bad parameters": lambda path: rewritten(path, {"parameters": {"alpha": 7}}),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_file_is_refused(damage, tmp_path):
+    DAMAGE[damage](tmp_path / "model.npz")
+    with pytest.raises(ValueError, match="is damaged, or is not a saved model"):
+        load_model(tmp_path / "model.npz")
+
+
+def test_a_newer_file_is_refused(tmp_path):
+    rewritten(tmp_path / "model.npz", {"version": 2})
+    with pytest.raises(ValueError, match=r"newer ldnotebook.*Upgrade"):
+        load_model(tmp_path / "model.npz")
