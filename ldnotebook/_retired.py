@@ -34,6 +34,13 @@ __all__ = []
 Profile, rounding, mark = profile.Profile, grain.rounding, listing.mark
 
 
+def widen(cloud: Cloud, cores: np.ndarray) -> np.ndarray:
+    """Responsibilities for groups of which only the cores are known: a third of their volume."""
+    mixture = Mixture.fit(cloud, cores)
+    wider = mixture.variances * 3 ** (2 / cloud.points.shape[1])
+    return replace(mixture, variances=wider).responsibilities(cloud.points)
+
+
 def aligned(values: Any, names: Any, what: str) -> Any:
     """A Series or DataFrame in the order of the table's column labels; anything else as it is."""
     if names is None or not isinstance(values, pd.Series | pd.DataFrame):

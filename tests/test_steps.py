@@ -36,7 +36,6 @@ STAND_INS = {
     "suspicion": ("fast.profile.Profile.suspicion", property(lambda self: self.spread)),
     "spread view": ("fast.rounds.spread_view", lambda profile, least: View.spanning(profile.rows.T[:, :0], least)),
     "cover": ("fast.rounds.cover", lambda points, size, rng: np.ones((1, len(points)))),
-    "widen": ("fast.rounds.widen", lambda cloud, cores: cores),
     "hollow": ("fast.mixture.Mixture.hollowed", lambda self, cloud, R: self),
     "merge": ("fast.merge.merge", lambda cloud, R, size: R),
     "best cut": ("fast.rounds.best_cut", nothing),

@@ -12,9 +12,13 @@ import numpy as np
 from .mixture import PRICE, Mixture, Moments, shapes
 from .prune import squared_distances
 from .view import Cloud
+from ..sparse.forwarding import forwarding
+
+_all_ = ["widen"]
+__getattr__ = forwarding(__name__, _all_)
 
 # %% auto #0
-__all__ = ['widen', 'without_small', 'settle']
+__all__ = ['without_small', 'settle', 'widen']
 
 # %% ../../nbs/fast/08_merge.ipynb #3ef8414a
 _GROUP_PRICE = 1.5  # times ln(rows): the search picks the best of very many ways to split
@@ -61,16 +65,8 @@ def merge(cloud: Cloud, R: np.ndarray, size: float) -> np.ndarray:
 
 # %% ../../nbs/fast/08_merge.ipynb #a177c646
 EM_STEPS = 3  # between merges; merging does more for the fit than further steps would
-_CORE = 3  # a group fills about this many times the volume of its densest half
 
 # %% ../../nbs/fast/08_merge.ipynb #074be6cd
-def widen(cloud: Cloud, cores: np.ndarray) -> np.ndarray:
-    """Responsibilities for groups of which only the cores are known."""
-    mixture = Mixture.fit(cloud, cores)
-    wider = mixture.variances * _CORE ** (2 / cloud.points.shape[1])
-    return replace(mixture, variances=wider).responsibilities(cloud.points)
-
-
 def without_small(R: np.ndarray, least: float) -> np.ndarray:
     """Drop the groups of fewer than `least` rows, but never the largest."""
     sizes = R.sum(axis=1)

@@ -14,7 +14,7 @@ from .cover import cover
 from .gaps import best_cut, gap_view
 from .grain import GRAIN
 from .kin import kin_view
-from .merge import settle, widen
+from .merge import settle
 from .profile import Profile
 from .prune import prune
 from .regroup import common_view
@@ -83,7 +83,7 @@ def starts(node: Rows, which: np.ndarray, goal: Goal, rng: np.random.Generator) 
     last = [(gap[0].of(rows), gap[1])] if gap else []
     share, copies = goal.share(rows), rows.copies
     del profile, rows  # twice as large as the rows themselves, while the starts wait for later rounds
-    yield cloud, widen(cloud, cores(cloud, copies, share, rng))
+    yield cloud, cores(cloud, copies, share, rng)
     if (sides := best_cut(cloud.points, size)) is not None:
         yield cloud, sides
     yield from last

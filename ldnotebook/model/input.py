@@ -44,6 +44,8 @@ def _positions(labels: Sequence[Any], names: Sequence[Any] | None, what: str) ->
     """Where each of `names` is among `labels`."""
     if names is None or list(labels) == list(names):
         return slice(None)
+    if not set(names) & set(labels):  # a saved model holds labels such as dates as text
+        names, labels = list(map(str, names)), list(map(str, labels))
     counts, position = Counter(labels), {label: j for j, label in enumerate(labels)}
     for name in names:
         if counts[name] != 1:

@@ -24,6 +24,17 @@ __all__ = []
 _KNEE = 2  # noise units: Gaussian noise keeps its shape, and a tail of six decades shrinks to thirty units
 
 
+_CUSHION = 0.25  # of the median, added before the logarithm: a zero then lies about two noise units below the median
+
+
+def straighten(Z: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """Logarithms of the centred columns whose median has a finite height above zero. Below zero the map is linear."""
+    Z, w = Z.copy(), (1 + _CUSHION) * heights[logged := np.isfinite(heights)]
+    above = np.maximum(Z[:, logged], -heights[logged])
+    Z[:, logged] = w * np.log1p(above / w) + (Z[:, logged] - above)
+    return Z
+
+
 def tame(Z: np.ndarray) -> np.ndarray:
     """Leave small entries nearly as they are, and take logarithms of large ones."""
     return _KNEE * np.arcsinh(Z / _KNEE)
@@ -37,7 +48,13 @@ class Lens:
     others: np.ndarray  # for each of the table's columns, whether it counts in a row's length without being searched
     tamed: bool = False
     components: np.ndarray | None = None  # for counts: directions that replace the columns
-    origin: np.ndarray | None = None  # the average row along them
+    origin: np.ndarray | None = None  # the average row along them; for records, the columns' medians
+    heights: np.ndarray | None = None  # for records: of those medians above zero, in the columns to straighten
+
+    def bend(self, Z: np.ndarray) -> np.ndarray:
+        """The searched columns, straightened and tamed if they are to be."""
+        Z = Z if self.heights is None else straighten(Z - np.asarray(self.origin, Z.dtype), self.heights)
+        return tame(Z) if self.tamed else Z
 
     def __call__(self, block: Block, entries: int = MAX_ENTRIES // 4) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Parts of about so many `entries`: their rows, their coordinates and their other squared length."""
@@ -49,7 +66,7 @@ class Lens:
         rest = block.norms(self.others) if self.others.any() else np.zeros(block.size)
         for start in range(0, block.size, step := math.ceil(entries / len(self.columns))):
             Z = block.dense(self.columns, rows := slice(start, start + step))
-            yield (rows, tame(Z), tame(np.sqrt(rest[rows])) ** 2) if self.tamed else (rows, Z, rest[rows])
+            yield rows, self.bend(Z), tame(np.sqrt(rest[rows])) ** 2 if self.tamed else rest[rows]
 
 # %% ../../nbs/model/03_lens.ipynb #b30683f4
 _COMPONENTS = 25  # room for some twenty kinds of row; finer kinds are then parts of these
@@ -116,7 +133,11 @@ def take_sample(
         scores = block.project(np.asarray(lens.components)) - lens.origin
         seen = through(lens, _COUNT_SPREAD / math.sqrt(_COMPONENTS), np.zeros(scores.shape[1]))
         judged = replace(seen, Z=normalize(scale(scores, with_mean=False)))
-    elif units.tied is not None:
-        tied, lens = units.tied[columns], replace(lens, tamed=True)
+    elif units.tied is not None and units.median is not None:
+        tied, height = units.tied[columns], (units.median / units.scale)[columns]
+        origin = ((units.median - units.baseline) / units.scale)[columns]
+        positive = (low[columns] - origin + height >= -rounding(height, np.finfo(np.float32).eps)) & (height > 0)
+        lens = replace(lens, origin=origin, heights=np.where(positive & ~tied, height, np.inf))
+        judged, lens = through(lens, 0, plain.grain), replace(lens, tamed=True)
         seen = through(lens, max(plain.least_spread, tied.mean()), np.maximum(plain.grain, _TIED_SPREAD * tied))
     return Sample(rows, table, units, row_ids(table.X), varies, lens, plain, seen, judged)

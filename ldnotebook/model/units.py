@@ -102,6 +102,7 @@ class Units:
     counts: bool = False  # whether each row first becomes the square roots of its shares
     tied: np.ndarray | None = None  # under scale="robust": which columns have many rows at one value
     double: bool = False  # whether float32 must be worked on in float64
+    median: np.ndarray | None = None  # under scale="robust": of the rows that gave the scale
 
     def on(self, table: Table) -> Table:
         """`table` in these units."""
@@ -151,7 +152,7 @@ def resolve_units(table: Table, eps: np.ndarray, baseline: Any, scale: Any, rng:
     table, n = replace(table, counts=counts), table.X.shape[1]
     centre, error = _average(table, np.zeros(n)) if counts else (np.zeros(n), np.zeros(n))
     own = _summarise(table, eps, rng) if robust or (isinstance(baseline, str) and baseline == "median") else None
-    unit, tied = (own.deviation, own.tied) if robust and own else (np.ones(n), None)
+    unit, tied, median = (own.deviation, own.tied, own.median) if robust and own else (np.ones(n), None, None)
     if np.ndim(baseline) == 2:
         control = _given(baseline, table, "baseline")
         if robust and control.X.shape[0] < 2:
@@ -162,7 +163,7 @@ def resolve_units(table: Table, eps: np.ndarray, baseline: Any, scale: Any, rng:
         except ValueError as cause:
             raise ValueError(f"baseline: {cause}") from None
         if robust and theirs:  # a column that is constant in the controls takes its unit from the table
-            unit, tied = np.where(theirs.deviation > 0, theirs.deviation, unit), theirs.tied
+            unit, tied, median = np.where(theirs.deviation > 0, theirs.deviation, unit), theirs.tied, theirs.median
     elif not isinstance(baseline, str):
         centre, error = _vector(baseline, table, "baseline"), np.zeros(n)
     elif own and baseline == "median":
@@ -170,4 +171,4 @@ def resolve_units(table: Table, eps: np.ndarray, baseline: Any, scale: Any, rng:
     if not (scale is None or isinstance(scale, str)) and ((unit := _vector(scale, table, "scale")) <= 0).any():
         raise ValueError(f"scale must be positive, got {unit.min()}")
     unit = np.where(unit > 0, unit, 1)
-    return Units(centre, unit, (error + rounding(centre, eps)) / unit, counts, tied, table.double)
+    return Units(centre, unit, (error + rounding(centre, eps)) / unit, counts, tied, table.double, median)

@@ -69,9 +69,13 @@ def at_baseline(shifts: np.ndarray, variances: np.ndarray) -> np.ndarray:
 def verdicts(p: np.ndarray, listed: list[Candidate], labels: np.ndarray, sample: Sample) -> np.ndarray:
     """The verdict on each candidate. `labels` are those of the sample."""
     shifts, variances = np.array([c.shift for c in listed]), np.array([c.variances for c in listed])
-    if sample.lens.components is not None:  # a kind of row may use many columns a little more, and none much more
+    if (lens := sample.lens).origin is not None:
         R, Z = labels == np.arange(len(listed))[:, None], sample.seen.Z
         seen = Averages.of([R.sum(axis=1, keepdims=True), R @ Z, R @ Z**2])
-        shifts, variances = seen.centres, seen.variances
+        if lens.components is not None:  # a kind of row may use many columns a little more, and none much more
+            shifts, variances = seen.centres, seen.variances
+        else:  # the spread of a size grows with its mean, and would hide any shift
+            moved = (seen.centres - lens.bend(np.zeros_like(Z[:1]))) * (shifts[:, lens.columns] != 0)
+            shifts[:, lens.columns], variances[:, lens.columns] = moved, seen.variances
     cases = [np.array([c.rows == 0 for c in listed]), at_baseline(shifts, variances), p <= LEVEL]
     return np.select(cases, ["piece", "background", "group"], "piece")

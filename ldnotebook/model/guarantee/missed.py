@@ -28,8 +28,8 @@ def is_far(mean: np.ndarray, candidates: np.ndarray, k: int, moment_bound: float
 _SETTLING = 4  # steps; a seed on the flank of a group has moved to its middle by then
 
 
-def _settle(Z: np.ndarray, seed: np.ndarray, candidates: np.ndarray, g: int, k: int) -> Part:
-    """A tight set of `g` rows near `seed`."""
+def _settle(Z: np.ndarray, seed: np.ndarray, candidates: np.ndarray, g: int, k: int, moment_bound: float) -> Part:
+    """A tight set of `g` rows near `seed`: the most settled one that meets the bound, or else the tightest."""
     squares = np.square(Z - seed)
     squares.partition(-k, axis=1)
     gross, V = squares[:, -k:].sum(axis=1), sparse_units(candidates - seed, k)
@@ -40,7 +40,7 @@ def _settle(Z: np.ndarray, seed: np.ndarray, candidates: np.ndarray, g: int, k: 
         part = Part.of(Z, np.argpartition(gross + k * along, g - 1)[:g], k)
         seed, V = part.mean, np.vstack([V, part.direction])
         tries.append(part)
-    return min(tries, key=lambda part: part.moment)
+    return min(reversed(tries), key=lambda part: max(part.moment, moment_bound))
 
 # %% ../../../nbs/guarantee/09_missed.ipynb #90fb4908
 _NEARLY = 1.5  # times the bound: gathering by nearness takes in a few strangers
@@ -82,7 +82,7 @@ def missed_means(
     left = np.flatnonzero(explained > _NEARLY * moment_bound)
     for seed in _seeds(Z, [*parts, *tight_parts(Z, left, g, k, moment_bound, _PEELS, rng)], g, moment_bound):
         if len(tried) < _MOST_SEEDS and is_new(seed, np.vstack([found, tried])):
-            part, tried = _settle(Z, seed, candidates, g, k), np.vstack([tried, seed])
+            part, tried = _settle(Z, seed, candidates, g, k, moment_bound), np.vstack([tried, seed])
             blend = np.mean(explained[part.rows] <= part.moment) > 0.5
             if part.moment <= _NEARLY * moment_bound and not blend and is_new(part.mean, found):
                 found = np.vstack([found, part.mean])
