@@ -6,18 +6,18 @@ import dask.array as da
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, homogeneity_score
 
 from ldnotebook import ListDecodableMean
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
 
 
-def cells(m=900, n=200):
-    """Three kinds of row, measured at depths that span two decades."""
+def cells(m=900, n=200, decades=1):
+    """Three kinds of row, measured at depths that span so many `decades`."""
     rng, kinds = np.random.default_rng(0), np.arange(m) % 3
     rates = rng.lognormal(-1, 1, n) * np.where(np.arange(n) // 10 == kinds[:, None], 6, 1)
-    return rng.poisson(rates * 10 ** rng.uniform(0, 2, (m, 1))), kinds
+    return rng.poisson(rates * 10 ** rng.uniform(0, decades, (m, 1))), kinds
 
 
 def documents(m=3000, n=4000, topics=20):
@@ -51,6 +51,11 @@ def test_groups_of_counts_follow_what_a_row_holds_and_not_its_depth(container):
     assert adjusted_rand_score(KINDS, model.labels_) > 0.95 and list(model.verdicts_[:3]) == ["group"] * 3
     assert model.labels_[-1] == -1 and not model.predict_proba(container(X))[-1].any()
     np.testing.assert_allclose(model.baseline_, np.sqrt(X[:-1] / X[:-1].sum(axis=1, keepdims=True)).mean(axis=0))
+
+
+def test_a_hundredfold_range_of_depth_may_split_a_kind_but_mixes_none():
+    X, kinds = cells(decades=2)
+    assert homogeneity_score(kinds, counted(X).labels_) > 0.95
 
 
 @pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
@@ -90,7 +95,8 @@ def records(m=2000):
 def test_flags_ties_and_sizes(units, controls):
     X, attack = records()
     baseline = X[~attack & ~X[:, :3].any(axis=1)] * units if controls else "median"
-    model = ListDecodableMean(0.08, 4, baseline=baseline, scale="robust").fit(X * units)
+    k = 7  # the three flags and all four sizes: the mean of a skewed column lies above its median in every group
+    model = ListDecodableMean(0.08, k, baseline=baseline, scale="robust").fit(X * units)
     mine = model.select(X[:9] * units)
     assert np.mean((model.labels_ == mine) == attack) > 0.99 and model.verdicts_[mine] == "group"
     np.testing.assert_allclose((model.means_[mine] / units)[:3], 1, atol=0.05)

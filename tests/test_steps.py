@@ -1,16 +1,17 @@
 """Each step of the fast method has a table that is decoded with it, and lost when a stand-in does nothing."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 from ldnotebook import ListDecodableMean
 from ldnotebook.fast.profile import Profile
 from ldnotebook.fast.tree import _fit_node
 from ldnotebook.fast.view import View, spread_view
 from ldnotebook.sparse.contamination import Planted, plant
+from ldnotebook.sparse.truncation import truncate
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -48,3 +49,100 @@ STAND_INS = {
     "wide columns": ("fast.pieces.wide_view", spread_view),
     "marks": ("model.listing.clear_of_noise", lambda shift, *arguments: shift != 0),
 }
+
+
+def small(adversary="background", **options):
+    return plant(adversary, **{"m": 1000, "n": 60, "signal": 3, "dtype": np.float32} | options)
+
+
+def altered(table, change):
+    """`change` takes the rows, the outliers' numbers and a generator, and works in place."""
+    change(table.X, np.flatnonzero(~table.inliers), np.random.default_rng(0))
+    return table
+
+
+def copied(X, outliers, rng):
+    X[outliers] = X[rng.choice(outliers[:60], len(outliers))]
+
+
+def far_away(X, outliers, rng):
+    X[outliers[:600]] += 1e7
+
+
+def wild(X, outliers, rng):
+    X[outliers[:20]] *= 10 ** rng.uniform(1, 9, (20, 1))
+
+
+def rounded(X, outliers, rng):
+    X[:] = 2 * np.round(X / 2)
+
+
+def offset():
+    table = small()
+    shift = 1e5 * (np.arange(60) == np.flatnonzero(table.mean == 0)[0])
+    return replace(table, X=(table.X + shift).astype(np.float32), mean=table.mean + shift, k=table.k + 1)
+
+
+def uneven():
+    table = small(n=600, signal=2.8)
+    return replace(table, X=table.X * np.where(table.mean, 1, np.linspace(1, 2, 600)))
+
+
+def lopsided_shell():
+    table, rng = small(m=3000, k=10, signal=2), np.random.default_rng(0)
+    directions = rng.standard_normal((2700, 10)) + 1.5 * np.eye(10)[0]
+    offsets = 5.5 * directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    table.X[np.ix_(~table.inliers, table.mean != 0)] += table.mean[table.mean != 0] + offsets
+    return table
+
+
+def eights_among_junk():
+    """Each image once more, blown up by a factor of 3 to 300."""
+    (X, digits), rng = load_digits(return_X_y=True), np.random.default_rng(0)
+    X = (X - np.median(X, axis=0)) / np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
+    junk, inliers = X * 3 * 100 ** rng.random((len(X), 1)), np.r_[digits == 8, np.zeros(len(X), bool)]
+    return Planted(np.vstack([X, junk]), truncate(X[digits == 8].mean(axis=0), 21), inliers, 0.048, 21)
+
+
+def faults(table):
+    """What can be wrong with a fit. Zero is best."""
+    model = ListDecodableMean(table.alpha, table.k).fit(table.X)
+    distances = np.linalg.norm(model.means_ - table.mean, axis=1)
+    own, oracle = model.labels_ == distances.argmin(), table.X[table.inliers].mean(axis=0, dtype=float)
+    return {
+        "error": distances.min(),
+        "bias": np.linalg.norm(model.means_ - oracle * (table.mean != 0), axis=1).min(),
+        "rows lost": 1 - 2 * np.sum(own & table.inliers) / (own.sum() + table.inliers.sum()),
+        "spare groups": np.count_nonzero(model.weights_) - 2,
+    }
+
+
+# Each step's table, the fault that shows without the step, and a level that lies between the two results.
+NEEDS = {
+    "repeats": (lambda: altered(small(), copied), "spare groups", 3),
+    "own centre": (offset, "rows lost", 0.1),
+    "grain": (lambda: altered(small(n=5, k=2, signal=7), rounded), "spare groups", 1),
+    "prune": (eights_among_junk, "error", 1.5),
+    "suspicion": (uneven, "error", 1),
+    "spread view": (lambda: small("shell", n=100), "rows lost", 0.1),
+    "cover": (lambda: small("shell", n=100), "rows lost", 0.1),
+    "hollow": (lopsided_shell, "bias", 0.3),
+    "merge": (small, "spare groups", 1),
+    "best cut": (lambda: plant(n=500, k=10, signal=0.95, seed=1), "rows lost", 0.3),
+    "gap view": (lambda: small(n=100, noise="correlated", signal=2.2), "error", 1),
+    "kin": (lambda: small("decoys", m=5000, n=300, alpha=0.01), "error", 1.5),
+    "regroup": (lambda: altered(small(), wild), "rows lost", 0.1),
+    "rounds": (lambda: small("decoys", m=6000, alpha=0.01, signal=3.5), "rows lost", 0.3),
+    "deeper nodes": (lambda: altered(small(), far_away), "rows lost", 0.1),
+    "pieces": (lambda: small(n=300, k=1, signal=2.6), "error", 1),
+    "wide columns": (lambda: small(n=300, k=1, signal=2.6), "error", 1),
+    "marks": (lambda: replace(small(n=300), k=40), "error", 0.7),
+}
+
+
+@pytest.mark.parametrize("step", STAND_INS)
+def test_the_step_is_needed(step, monkeypatch):
+    (draw, fault, level), (name, stand_in) = NEEDS[step], STAND_INS[step]
+    assert faults(table := draw())[fault] < level
+    monkeypatch.setattr(f"ldnotebook.{name}", stand_in)
+    assert faults(table)[fault] > level

@@ -28,8 +28,8 @@ def is_far(mean: np.ndarray, candidates: np.ndarray, k: int, moment_bound: float
 _SETTLING = 4  # steps; a seed on the flank of a group has moved to its middle by then
 
 
-def _settle(Z: np.ndarray, seed: np.ndarray, candidates: np.ndarray, g: int, k: int, moment_bound: float) -> Part:
-    """A tight set of `g` rows near `seed`: the most settled one that meets the bound, or else the tightest."""
+def _settle(Z: np.ndarray, seed: np.ndarray, candidates: np.ndarray, g: int, k: int) -> list[Part]:
+    """Sets of `g` rows near `seed`, each gathered around the mean of the one before."""
     squares = np.square(Z - seed)
     squares.partition(-k, axis=1)
     gross, V = squares[:, -k:].sum(axis=1), sparse_units(candidates - seed, k)
@@ -40,7 +40,7 @@ def _settle(Z: np.ndarray, seed: np.ndarray, candidates: np.ndarray, g: int, k: 
         part = Part.of(Z, np.argpartition(gross + k * along, g - 1)[:g], k)
         seed, V = part.mean, np.vstack([V, part.direction])
         tries.append(part)
-    return min(reversed(tries), key=lambda part: max(part.moment, moment_bound))
+    return tries
 
 # %% ../../../nbs/guarantee/09_missed.ipynb #90fb4908
 _NEARLY = 1.5  # times the bound: gathering by nearness takes in a few strangers
@@ -79,11 +79,14 @@ def missed_means(
         apart = (sparse_norm(known - mean, k) > 2 * np.sqrt(moment_bound)).all()
         return bool(apart) and is_far(mean, candidates, k, moment_bound)
 
+    def is_witness(part: Part) -> bool:
+        blend = np.mean(explained[part.rows] <= part.moment) > 0.5
+        return part.moment <= _NEARLY * moment_bound and not blend and is_new(part.mean, found)
+
     left = np.flatnonzero(explained > _NEARLY * moment_bound)
     for seed in _seeds(Z, [*parts, *tight_parts(Z, left, g, k, moment_bound, _PEELS, rng)], g, moment_bound):
         if len(tried) < _MOST_SEEDS and is_new(seed, np.vstack([found, tried])):
-            part, tried = _settle(Z, seed, candidates, g, k, moment_bound), np.vstack([tried, seed])
-            blend = np.mean(explained[part.rows] <= part.moment) > 0.5
-            if part.moment <= _NEARLY * moment_bound and not blend and is_new(part.mean, found):
-                found = np.vstack([found, part.mean])
+            witnesses = [part.mean for part in _settle(Z, seed, candidates, g, k) if is_witness(part)]
+            witnesses.sort(key=lambda mean: sparse_norm(candidates - mean, k).min())
+            found, tried = np.vstack([found, *witnesses[-1:]]), np.vstack([tried, seed])
     return found
