@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score, homogeneity_score
+from sklearn.preprocessing import scale
 
 from ldnotebook import ListDecodableMean
+from ldnotebook.book import best_f1
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
 
@@ -100,3 +102,37 @@ def test_flags_ties_and_sizes(units, controls):
     mine = model.select(X[:9] * units)
     assert np.mean((model.labels_ == mine) == attack) > 0.99 and model.verdicts_[mine] == "group"
     np.testing.assert_allclose((model.means_[mine] / units)[:3], 1, atol=0.05)
+
+
+def test_three_flags_alone_make_a_group():
+    X, raised = 1.0 * (np.random.default_rng(0).random((2000, 40)) < 0.03), np.arange(2000) < 200
+    X[raised, :3] = 1
+    model = ListDecodableMean(0.08, 3, baseline="median", scale="robust").fit(X)
+    assert adjusted_rand_score(raised, model.labels_) > 0.9
+
+
+@pytest.mark.parametrize("unit", [1, 1e-3])
+def test_a_column_that_is_constant_in_the_controls_marks_a_group(unit):
+    (X, controls), marked = np.random.default_rng(0).standard_normal((2, 300, 20)), np.arange(300) < 60
+    X[:, 0], controls[:, 0] = marked * (6 + X[:, 0]), 0
+    model = ListDecodableMean(0.15, 1, baseline=controls * unit, scale="robust").fit(X * unit)
+    assert adjusted_rand_score(marked, model.labels_) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_genes_that_z_scores_blow_up_hide_no_group(seed):
+    rng, marked = np.random.default_rng(seed), np.arange(300) < 60
+    rates = np.where(np.arange(200) < 5, np.where(marked, 12, 0.5)[:, None], np.geomspace(0.003, 0.1, 200))
+    logs = np.log1p(rng.poisson(rates))
+    model = ListDecodableMean(0.15, 5).fit(scale(logs))
+    assert best_f1(marked, model.labels_)[1] > 0.95
+
+
+def test_depth_does_not_split_a_common_kind_of_mostly_empty_rows():
+    rng = np.random.default_rng(0)
+    kinds = rng.choice(4, 2000, p=[0.8, 0.1, 0.06, 0.04])
+    rates = rng.lognormal(-1.5, 1, 600) * np.where(
+        (np.arange(600) // 15 == kinds[:, None]) & (kinds[:, None] > 0), 7, 1
+    )
+    model = ListDecodableMean(0.03, 15, scale="counts").fit(rng.poisson(rates * 10 ** rng.random((2000, 1))))
+    assert adjusted_rand_score(kinds, model.labels_) > 0.95

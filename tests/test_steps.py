@@ -20,8 +20,8 @@ def nothing(*arguments):
     return None
 
 
-def first_view(Z, squares, R, least_spread):
-    return spread_view(Profile(Z.copy()), least_spread)
+def first_view(Z, squares, R, *floors):
+    return spread_view(Profile(Z.copy()), *floors)
 
 
 def as_given(rows, rng):
@@ -35,7 +35,7 @@ STAND_INS = {
     "grain": ("fast.grain.steps", lambda Z: np.zeros(Z.shape[1])),
     "prune": ("fast.rounds.prune", lambda Z, *arguments: np.ones(len(Z), bool)),
     "suspicion": ("fast.profile.Profile.suspicion", property(lambda self: self.spread)),
-    "spread view": ("fast.rounds.spread_view", lambda profile, least: View.spanning(profile.rows.T[:, :0], least)),
+    "spread view": ("fast.rounds.spread_view", lambda profile, least, _: View.spanning(profile.rows.T[:, :0], least)),
     "cover": ("fast.rounds.cover", lambda points, size, rng: np.ones((1, len(points)))),
     "hollow": ("fast.mixture.Mixture.hollowed", lambda self, cloud, R: self),
     "merge": ("fast.merge.merge", lambda cloud, R, size: R),

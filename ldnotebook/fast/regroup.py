@@ -33,7 +33,9 @@ def steps_between(means: np.ndarray, errors: np.ndarray) -> np.ndarray:
     return steps
 
 
-def common_view(Z: np.ndarray, squares: np.ndarray, R: np.ndarray, least_spread: float) -> View:
+def common_view(
+    Z: np.ndarray, squares: np.ndarray, R: np.ndarray, least_spread: float, grain: np.ndarray | float = 0.0
+) -> View:
     """The view that tells the groups `R` apart. `squares` is `Z**2`."""
     R = R[np.argsort(-R.sum(axis=1), kind="stable")]
     sizes, n, eps = R.sum(axis=1, keepdims=True), Z.shape[1], float(np.finfo(Z.dtype).eps)
@@ -49,7 +51,8 @@ def common_view(Z: np.ndarray, squares: np.ndarray, R: np.ndarray, least_spread:
     labels = R.argmax(axis=0)[rows]
     residuals = Z.take(columns, axis=1)[rows] - means[:, columns].astype(Z.dtype)[labels]
     residuals *= np.minimum(units**-0.5, 1 / np.finfo(Z.dtype).tiny).astype(Z.dtype)[labels, None]
-    axes = principal_directions(residuals.clip(-CLIP, CLIP), DIRECTIONS)
+    grain = np.broadcast_to(grain, n)[columns] / np.sqrt(units[0])
+    axes = principal_directions(residuals.clip(-CLIP, CLIP), DIRECTIONS, grain)
     within = np.zeros((n, axes.shape[1]))
     within[columns] = axes
 

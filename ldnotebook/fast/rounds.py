@@ -79,7 +79,8 @@ def starts(node: Rows, which: np.ndarray, goal: Goal, rng: np.random.Generator) 
     profile, size = Profile(rows.Z), goal.size * len(which) / rows.copies.sum()
     if size * FAN_OUT < len(which) and (kin := kin_view(profile, size, goal.k, FAN_OUT, rows.least_spread, rng)):
         yield kin[0].of(rows), kin[1]
-    cloud, gap = spread_view(profile, rows.least_spread).of(rows), gap_view(profile, size, goal.k, rows.least_spread)
+    cloud = spread_view(profile, rows.least_spread, rows.grain).of(rows)
+    gap = gap_view(profile, size, goal.k, rows.least_spread)
     last = [(gap[0].of(rows), gap[1])] if gap else []
     share, copies = goal.share(rows), rows.copies
     del profile, rows  # twice as large as the rows themselves, while the starts wait for later rounds
@@ -150,7 +151,7 @@ def rounds(
         if done and len(parts) == len(groups) and not pending:
             break
         R = indicator(parts + pending, len(Z))
-        view = common_view(Z, squares, R, node.least_spread)
+        view = common_view(Z, squares, R, node.least_spread, node.grain)
         R = settle(cloud := view.of(node), R, goal.least, goal.size)
         groups, unclaimed = members(R), np.flatnonzero(kept & ~R.any(axis=0))
         if len(groups) > FAN_OUT:

@@ -78,10 +78,12 @@ def count_lens(block: Block, n: int, rng: np.random.Generator) -> Lens:
     _, mean, square = block.sums(np.full((1, block.size), 1 / block.size))[:, 0]
     variance = np.maximum(square - mean**2, 0)
     weight = (variance + (variance.mean() or 1))[:, None] ** -0.5
+    depth = normalize((square[:, None] * weight).T)
     W = rng.standard_normal((n, min(_COMPONENTS + _SPARE, n, block.size)))
     for _ in range(_POWER_STEPS):
         scores = np.linalg.qr(block.project(W * weight) - mean @ (W * weight))[0]
         W = (block.combine(scores.T) - np.outer(scores.sum(axis=0), mean)).T * weight
+        W -= depth.T @ (depth @ W)
     W = W @ np.linalg.eigh(W.T @ W)[1][:, ::-1][:, :_COMPONENTS]
     W *= weight / np.maximum(np.linalg.norm(W, axis=0), np.finfo(float).tiny)
     return Lens(np.arange(0), np.zeros(n, bool), False, W, mean @ W)
@@ -102,10 +104,8 @@ class Sample:
     judged: Rows  # and valleys in these
 
 
-_COUNT_SPREAD = (
-    0.7  # of the sphere's radius: short rows coincide by chance, so tighter clumps are no kinds of their own
-)
-_TIED_SPREAD = 0.8  # in a tied column, whose two commonest values are two units apart: they then touch
+_COUNT_SPREAD = 0.7  # of the sphere's radius: short rows coincide by chance, so tighter clumps are no kinds
+_TIED_SPREAD = 0.7  # in a tied column, whose two commonest values are 1.8 apart once tamed: they then touch
 
 
 def take_sample(
@@ -139,5 +139,6 @@ def take_sample(
         positive = (low[columns] - origin + height >= -rounding(height, np.finfo(np.float32).eps)) & (height > 0)
         lens = replace(lens, origin=origin, heights=np.where(positive & ~tied, height, np.inf))
         judged, lens = through(lens, 0, plain.grain), replace(lens, tamed=True)
-        seen = through(lens, max(plain.least_spread, tied.mean()), np.maximum(plain.grain, _TIED_SPREAD * tied))
+        grain = _TIED_SPREAD * tied
+        seen = through(lens, max(plain.least_spread, grain.mean()), np.maximum(plain.grain, grain))
     return Sample(rows, table, units, row_ids(table.X), varies, lens, plain, seen, judged)

@@ -54,6 +54,9 @@ def needs_double(table: Table) -> bool:
 # %% ../../nbs/model/02_units.ipynb #6d623411
 _MEDIAN_ENTRIES = 2**25  # about a second of sorting
 _MEDIAN_ROWS = 2000  # the least; a median is then within 3% of a standard deviation
+_SILENT = (
+    3  # a column that never moves in the controls has no noise: its usual departure then counts six units, not two
+)
 TIED = 0.25  # of a column's rows: so many at one value make a spike that the median deviation no longer ignores
 
 
@@ -163,7 +166,8 @@ def resolve_units(table: Table, eps: np.ndarray, baseline: Any, scale: Any, rng:
         except ValueError as cause:
             raise ValueError(f"baseline: {cause}") from None
         if robust and theirs:  # a column that is constant in the controls takes its unit from the table
-            unit, tied, median = np.where(theirs.deviation > 0, theirs.deviation, unit), theirs.tied, theirs.median
+            unit = np.where(theirs.deviation > 0, theirs.deviation, unit / _SILENT)
+            tied, median = theirs.tied, theirs.median
     elif not isinstance(baseline, str):
         centre, error = _vector(baseline, table, "baseline"), np.zeros(n)
     elif own and baseline == "median":
