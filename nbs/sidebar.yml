@@ -9,6 +9,8 @@ website:
           - tutorials/02_digits.ipynb
           - tutorials/03_crowd.ipynb
           - tutorials/04_limits.ipynb
+          - tutorials/05_counts.ipynb
+          - tutorials/06_records.ipynb
       - api.ipynb
       - benchmarks.ipynb
       - notation.ipynb
