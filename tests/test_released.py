@@ -57,8 +57,8 @@ def test_a_released_pickle_gives_its_answers_and_can_be_saved(old, tmp_path):
 
 def test_a_released_pickle_serves_every_analysis(old, tmp_path):
     mine = old.select(X[:5])
-    assert set(old.markers(X).query("candidate == @mine").feature[:3]) == {"x0", "x1", "x2"}
-    assert set(stability(old, X, n_splits=1).query("candidate == @mine and stable").feature) == {"x0", "x1", "x2"}
+    assert set(old.markers(X).query(f"candidate == {mine}").feature[:3]) == {"x0", "x1", "x2"}
+    assert set(stability(old, X, n_splits=1).query(f"candidate == {mine} and stable").feature) == {"x0", "x1", "x2"}
     assert old.guarantee(X, 2).verify(X)
     save_results(old, X, tmp_path, refits=False)
     assert "x0" in (tmp_path / "report.html").read_text("utf-8")
