@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+CORES = str(os.cpu_count() or 1)
 
 # What each task installs, and then runs.
 TASKS = {
@@ -23,8 +24,8 @@ TASKS = {
             ["ruff", "check", "."],
             ["ruff", "format", "--check", "."],
             ["mypy"],
-            ["nbdev-test", "nbs", "--n-workers", str(os.cpu_count() or 1)],
-            ["pytest", "-q"],
+            ["nbdev-test", "nbs", "--n-workers", CORES],
+            ["pytest", "-q", "--numprocesses", CORES],
         ],
     ),
 }
@@ -38,9 +39,10 @@ def main() -> int:
         venv.create(VENV, with_pip=True)
     target, commands = TASKS[task]
     env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"}
-    if task == "test":  # notebooks already run one to a core
+    if task == "test":  # notebooks and tests already run one to a core
         env |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    for program, *arguments in [["python", "-m", "pip", "install", "--quiet", "--editable", target], *commands]:
+    install = ["python", "-m", "pip", "install", "--quiet", "--no-compile", "--editable", target]
+    for program, *arguments in [install, *commands]:
         print("$", program, *arguments, flush=True)
         if code := subprocess.call([BIN / program, *arguments], cwd=ROOT, env=env):
             return code

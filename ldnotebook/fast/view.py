@@ -96,12 +96,13 @@ _GRAIN_MARGIN = (
 )
 
 # %% ../../nbs/fast/05_view.ipynb #47598171
-def principal_directions(B: np.ndarray, most: int, grain: np.ndarray) -> np.ndarray:
+def principal_directions(B: np.ndarray, most: int, grain: np.ndarray | float = 0.0) -> np.ndarray:
     """Up to `most` principal components of the centred rows `B` that stand above the noise, as columns."""
     m, p = B.shape
     covariance = B.T @ B / m
     values, vectors = np.linalg.eigh(covariance)
     edge = _EDGE_MARGIN * np.median(covariance.diagonal()) * (1 + math.sqrt(p / m)) ** 2
+    grain = np.minimum(grain, np.full(p, 1 / np.finfo(B.dtype).eps, float))  # keeps its square finite
     edge += _GRAIN_MARGIN * grain**2 @ vectors**2
     return vectors[:, values > edge][:, ::-1][:, :most]
 

@@ -115,7 +115,8 @@ def tally(classifier: Classifier, table: Table, refine: bool = True) -> tuple[Cl
         labels, totals = table.scan(partial(_visit, classifier))
         sizes, sure = totals[:, 2 * n], totals[:, 2 * n + 1]
         tree, moves = _moved(classifier.tree, sizes, totals[:, 2 * n + 2 :])
-        if not left or (2 * (1 - sure / np.maximum(sizes, 1)) * moves).max() <= 1:
+        doubt = 1 - sure / np.maximum(sizes, 1) + np.mean(labels < 0)
+        if not left or (2 * doubt * moves).max() <= 1:
             break
         classifier = replace(classifier, tree=tree)
     return classifier, labels, Averages.of([sizes[:, None], totals[:, :n], totals[:, n : 2 * n]])

@@ -136,7 +136,8 @@ def take_sample(
     elif units.tied is not None and units.median is not None:
         tied, height = units.tied[columns], (units.median / units.scale)[columns]
         origin = ((units.median - units.baseline) / units.scale)[columns]
-        positive = (low[columns] - origin + height >= -rounding(height, np.finfo(np.float32).eps)) & (height > 0)
+        slack = rounding(height, float(np.finfo(np.float32).eps))
+        positive = (low[columns] - origin + height >= -slack) & (height > 0)
         lens = replace(lens, origin=origin, heights=np.where(positive & ~tied, height, np.inf))
         judged, lens = through(lens, 0, plain.grain), replace(lens, tamed=True)
         grain = _TIED_SPREAD * tied
