@@ -65,7 +65,7 @@ def raw_counts(sample: Sample) -> str | None:
         return None
     return (
         "This table looks like raw counts, in which groups follow each row's total and not what it holds. "
-        'If it is, use scale="counts".'
+        'If it is, use scale="counts" (on the command line, --scale counts).'
     )
 
 # %% ../../nbs/model/11_notices.ipynb #7dd9643e
