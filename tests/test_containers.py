@@ -76,7 +76,7 @@ def test_a_bad_cell_outside_the_sample_is_found():
 def test_a_sparse_table_with_a_baseline_is_never_made_dense():
     m, n, rng = 200_000, 1000, np.random.default_rng(0)
     marks = sparse.csr_array((rng.normal(6, 1, m // 2), (np.arange(m // 2) // 2, np.arange(m // 2) % 2)), shape=(m, n))
-    table = sparse.random_array((m, n), density=0.002, rng=rng, format="csr") + marks
+    table = sparse.random_array((m, n), density=0.002, random_state=rng, format="csr") + marks
     tracemalloc.start()
     model = ListDecodableMean(0.25, 2, baseline=np.full(n, 0.001)).fit(table)
     peak = tracemalloc.get_traced_memory()[1]
