@@ -96,7 +96,7 @@ def _prepare(args: argparse.Namespace) -> tuple[ListDecodableMean, FileTable, An
     others = {name: getattr(args, name) for name in ("missing", "trusted", "controls", "describe", "time")}
     return model, table, trusted, columns | form | files | others
 
-
+# %% ../../nbs/cli/03_fit.ipynb #f2785b5a
 def fit(args: argparse.Namespace, notices: Callable[[], list[str]]) -> list[str]:
     """The lines to print. `notices` gives the warnings so far."""
     model, table, trusted, reading = _prepare(args)

@@ -61,7 +61,7 @@ def shapes(moments: Moments, variances: np.ndarray) -> tuple[np.ndarray, np.ndar
 _RADIUS = 3.7  # beyond the typical distance: loses one Gaussian row in a million; more lets a group creep over outliers
 _MAX_HOLLOW = 8  # times the Gaussian shape
 
-
+# %% ../../nbs/fast/07_mixture.ipynb #77cafe18
 @dataclass(frozen=True, eq=False)
 class Mixture:
     """Groups in a view."""

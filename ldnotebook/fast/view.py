@@ -91,9 +91,8 @@ class View:
 SCREENED = 256  # columns: room for the marks of 25 groups, and an eigendecomposition takes milliseconds
 DIRECTIONS = 20  # further groups are told apart in the next round
 _EDGE_MARGIN = 1.1  # the largest eigenvalue of noise scatters a little around the edge
-_GRAIN_MARGIN = (
-    0.3  # of a direction's grain: noise in one flag stays below the edge, and a rare group's flags rise above it
-)
+# Of a direction's grain: noise in one flag stays below the edge, and a rare group's flags rise above it.
+_GRAIN_MARGIN = 0.3
 
 # %% ../../nbs/fast/05_view.ipynb #47598171
 def principal_directions(B: np.ndarray, most: int, grain: np.ndarray | float = 0.0) -> np.ndarray:

@@ -53,6 +53,21 @@ def _offset(rows: np.ndarray, centre: np.ndarray, k: int, roundings: int = 1) ->
     return float(sparse_norm(np.abs(gaps.mean(axis=0)) + error, k))
 
 
+def _holds(C: ListCertificate, Z: np.ndarray) -> bool:
+    if Z.shape != (len(C.labels), C.centres.shape[1]):
+        return False
+    for j, (proof, centre, offset) in enumerate(zip(C.certificates, C.centres, C.offsets, strict=True)):
+        rows = Z[C.labels == j]
+        if proof is None or not len(rows):
+            holds = offset == np.inf and not len(rows)
+        else:
+            same_claim = (proof.k, proof.t) == (C.k, C.t)
+            holds = same_claim and _offset(rows, centre, C.k) <= offset and proof.verify(rows)
+        if not holds:
+            return False
+    return True
+
+# %% ../../nbs/model/15_radii.ipynb #9c7881c9
 @dataclass(frozen=True, eq=False, repr=False)
 class ListCertificate:
     """Proved distances, in the (2,k)-norm, from the candidates to the mean of any large set of rows of small moment."""
@@ -111,19 +126,7 @@ class ListCertificate:
 
     def verify(self, X: Any) -> bool:
         """Whether the proofs hold for `X`, whose rows must be in their original order. No solver is run."""
-        Z = finite_table(X if self.prepare is None else self.prepare(X))
-        if Z.shape != (len(self.labels), self.centres.shape[1]):
-            return False
-        for j, (proof, centre, offset) in enumerate(zip(self.certificates, self.centres, self.offsets, strict=True)):
-            rows = Z[self.labels == j]
-            if proof is None or not len(rows):
-                holds = offset == np.inf and not len(rows)
-            else:
-                same_claim = (proof.k, proof.t) == (self.k, self.t)
-                holds = same_claim and _offset(rows, centre, self.k) <= offset and proof.verify(rows)
-            if not holds:
-                return False
-        return True
+        return _holds(self, finite_table(X if self.prepare is None else self.prepare(X)))
 
     def to_dict(self) -> dict[str, Any]:
         """The assumptions and results as strict JSON values, with None for infinity."""

@@ -21,11 +21,10 @@ __all__ = []
 
 # %% ../../nbs/model/07_summits.ipynb #92158ad9
 _RIVALS = 8  # nearest leaves: a farther one has a nearer one in between
-_DEPTH = (
-    2.5  # standard errors: the deepest of some hundred windows in level ground exceeds it about one time in fifteen
-)
+# Standard errors: the deepest of some hundred windows in level ground exceeds it about one time in fifteen.
+_DEPTH = 2.5
 
-
+# %% ../../nbs/model/07_summits.ipynb #9fc962e5
 class Gaps:
     """The valleys between the leaves of a tree, chosen on the searched rows and tested on the others."""
 

@@ -54,9 +54,8 @@ def needs_double(table: Table) -> bool:
 # %% ../../nbs/model/02_units.ipynb #6d623411
 _MEDIAN_ENTRIES = 2**25  # about a second of sorting
 _MEDIAN_ROWS = 2000  # the least; a median is then within 3% of a standard deviation
-_SILENT = (
-    3  # a column that never moves in the controls has no noise: its usual departure then counts six units, not two
-)
+# A column that never moves in the controls has no noise, so its usual departure counts six units, not two.
+_SILENT = 3
 TIED = 0.25  # of a column's rows: so many at one value make a spike that the median deviation no longer ignores
 
 

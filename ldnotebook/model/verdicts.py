@@ -55,9 +55,8 @@ class Trial:
 
 # %% ../../nbs/model/09_verdicts.ipynb #2a70c47f
 LEVEL = 0.05  # the share of structureless tables in which a group may be claimed
-_MATTERS = (
-    2  # noise units: a smaller shift is less than the search can resolve, and a median can be off by a part of it
-)
+# Noise units: a smaller shift is less than the search can resolve, and a median can be off by a part of it.
+_MATTERS = 2
 
 
 def at_baseline(shifts: np.ndarray, variances: np.ndarray) -> np.ndarray:

@@ -78,7 +78,7 @@ def _swap(new: Path, directory: Path) -> None:
         raise
     shutil.rmtree(old)
 
-
+# %% ../../nbs/report/07_files.ipynb #091d8856
 def write_together(directory: Path, contents: Mapping[str, str | Callable[[Path], Any]]) -> None:
     """Write all of these files or none. Each is given as its text, or as a function that writes to a path."""
     created = [path for path in (directory, *directory.parents) if not path.exists()]

@@ -32,6 +32,22 @@ def root_shares(rows: Any, table: Table, start: int) -> tuple[Any, np.ndarray]:
     return shares**0.5, totals > 0
 
 # %% ../../nbs/sparsity/05_blocks.ipynb #a9d95972
+def _clipped(values: Any, rows: Any, table: Table) -> Any:
+    """Fill values such as 1e36 are outliers like any other. They are clipped, or their squares would overflow."""
+    entries = values.data if sparse.issparse(values) else values
+    limit = float(np.finfo(table.dtype).max) ** 0.4 * np.minimum(table.scale, 1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = np.vdot(flat := entries.ravel("K"), flat)
+    if total <= limit.min() ** 2:
+        return values
+    if not np.isfinite(entries).all():
+        table._refuse_non_finite(rows)
+    if not sparse.issparse(values):
+        return entries.clip(-limit, limit).astype(table.dtype)
+    values.data = entries.clip(-limit[values.indices], limit[values.indices])
+    return values
+
+# %% ../../nbs/sparsity/05_blocks.ipynb #5da98c54
 class Block:
     """Some rows of a table, as products with `(rows - baseline) / scale`."""
 
@@ -44,25 +60,12 @@ class Block:
         if sparse.issparse(rows):
             self._values, self._offset = rows.astype(float), table.baseline
             self._values.sum_duplicates()
-            entries = self._values.data
         else:
             # The offset keeps what float32 cannot hold of the baseline.
             near = table.baseline.astype(table.dtype)
             self._offset = table.baseline - near
-            self._values = entries = (
-                np.asarray(rows, table.dtype) - near if near.any() else np.asarray(rows, table.dtype)
-            )
-        # Fill values such as 1e36 are outliers like any other. They are clipped, or their squares would overflow.
-        limit = float(np.finfo(table.dtype).max) ** 0.4 * np.minimum(table.scale, 1)
-        with np.errstate(over="ignore", invalid="ignore"):
-            total = np.vdot(flat := entries.ravel("K"), flat)
-        if not total <= limit.min() ** 2:
-            if not np.isfinite(entries).all():
-                table._refuse_non_finite(rows)
-            if sparse.issparse(rows):
-                self._values.data = entries.clip(-limit[self._values.indices], limit[self._values.indices])
-            else:
-                self._values = entries.clip(-limit, limit).astype(table.dtype)
+            self._values = np.asarray(rows, table.dtype) - near if near.any() else np.asarray(rows, table.dtype)
+        self._values = _clipped(self._values, rows, table)
 
     @cached_property
     def _squares(self) -> Any:
@@ -193,7 +196,7 @@ class Table:
                 bar.update(len(for_rows))
         return np.concatenate(stacked), total
 
-
+# %% ../../nbs/sparsity/05_blocks.ipynb #f1a491ab
 def _take_chunk(chunk: Any, rows: np.ndarray) -> Any:
     return chunk[rows[rows < chunk.shape[0]]]
 

@@ -182,7 +182,7 @@ def _from_dask(X: Any, name: str, labels: Sequence[Any] | None, exact: bool) -> 
     convert = partial(_plain_chunk, name=name, labels=labels or range(X.shape[1]), exact=exact)
     return X.map_blocks(convert, dtype=X.dtype, meta=meta)
 
-
+# %% ../../nbs/sparsity/06_checks.ipynb #84bd1b6c
 def numeric_matrix(X: Any, name: str = "X", *, exact: bool = False) -> tuple[Any, list[Any] | None]:
     """`X` as an array, a CSR array or a Dask array of either, and its column labels if it has any."""
     names = None

@@ -113,7 +113,7 @@ def _read_npz(path: Path, form: Format) -> Source:
     names = arrays.get("feature_names")
     return _source(tables[0], None if names is None else names.astype(str).ravel(), form)
 
-
+# %% ../../nbs/tables/07_formats.ipynb #dacd1846
 def _read_h5ad(path: Path, form: Format) -> Source:
     import anndata
     import h5py
