@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from attack import CLOSE, attack
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ldnotebook import ListDecodableMean
@@ -14,9 +14,20 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWa
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.integers(0, 2**32))
+@example(854)  # inliers close to a cloud of nearly repeated rows
 def test_the_standing_attack(seed):
     error, recipe = attack(seed)
     assert error < CLOSE, recipe
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_wide_directions_do_not_hide_inliers_that_a_twin_group_balances(seed):
+    p = plant(m=3000, n=100, k=10, signal=3, seed=seed)
+    others, step = np.flatnonzero(~p.inliers), 3 * p.mean / np.linalg.norm(p.mean)
+    p.X[np.ix_(others, np.flatnonzero(p.mean == 0)[:15])] *= 1.15
+    p.X[others] += p.mean + step
+    p.X[others[:300]] += step
+    assert np.linalg.norm(ListDecodableMean(p.alpha, p.k).fit(p.X).means_ - p.mean, axis=1).min() < CLOSE
 
 
 @pytest.mark.parametrize("seed", range(3))

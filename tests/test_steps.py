@@ -47,6 +47,7 @@ STAND_INS = {
     "deeper nodes": ("fast.tree._fit_node", lambda *arguments: (_fit_node(*arguments)[0], {})),
     "pieces": ("model.listing.pieces", lambda *arguments: []),
     "wide columns": ("fast.pieces.wide_view", spread_view),
+    "tails": ("fast.pieces.tails", lambda *arguments: []),
     "marks": ("model.listing.clear_of_noise", lambda shift, *arguments: shift != 0),
 }
 
@@ -96,6 +97,14 @@ def lopsided_shell():
     return table
 
 
+def in_a_shadow():
+    """The outliers are one cloud, 2.5 noise units beyond the inliers, and wide in some other columns."""
+    table = small(m=7500, alpha=0.04)
+    table.X[~table.inliers] *= np.where((table.mean == 0) & (np.arange(60) < 20), 1.5, 1)
+    table.X[~table.inliers] += table.mean * (1 + 2.5 / np.linalg.norm(table.mean))
+    return table
+
+
 def eights_among_junk():
     """Each image once more, blown up by a factor of 3 to 300."""
     (X, digits), rng = load_digits(return_X_y=True), np.random.default_rng(0)
@@ -123,19 +132,20 @@ NEEDS = {
     "own centre": (offset, "rows lost", 0.1),
     "grain": (lambda: altered(small(n=5, k=2, signal=7), rounded), "spare groups", 1),
     "prune": (eights_among_junk, "error", 1.5),
-    "suspicion": (uneven, "error", 1),
+    "suspicion": (uneven, "rows lost", 0.1),
     "spread view": (lambda: small("shell", n=100), "rows lost", 0.1),
     "cover": (lambda: small("shell", n=100), "rows lost", 0.1),
     "hollow": (lopsided_shell, "bias", 0.3),
     "merge": (small, "spare groups", 1),
     "best cut": (lambda: plant(n=500, k=10, signal=0.95, seed=1), "rows lost", 0.3),
-    "gap view": (lambda: small(n=100, noise="correlated", signal=2.2), "error", 1),
+    "gap view": (lambda: small(n=100, noise="correlated", signal=2.2), "rows lost", 0.1),
     "kin": (lambda: small("decoys", m=5000, n=300, alpha=0.01), "error", 1.5),
     "regroup": (lambda: altered(small(), wild), "rows lost", 0.1),
     "rounds": (lambda: small("decoys", m=6000, alpha=0.01, signal=3.5), "rows lost", 0.3),
     "deeper nodes": (lambda: altered(small(), far_away), "rows lost", 0.1),
     "pieces": (lambda: small(n=300, k=1, signal=2.6), "error", 1),
     "wide columns": (lambda: small(n=300, k=1, signal=2.6), "error", 1),
+    "tails": (in_a_shadow, "error", 1.5),
     "marks": (lambda: replace(small(n=300), k=40), "error", 0.7),
 }
 

@@ -11,11 +11,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from .cover import nearest, neighbourhoods
+from .gaps import NATS, STEPS, cuts_for
 from .grain import in_own_units
-from .profile import Profile, standing
+from .profile import CLIP, Profile, standing
 from .rounds import FAN_OUT
 from .sample import Rows
-from .view import DIRECTIONS, SCREENED, View, spread_view
+from .view import DIRECTIONS, SCREENED, Cloud, View, spread_view
 
 # %% auto #0
 __all__ = []
@@ -55,27 +56,76 @@ def net(means: np.ndarray, widths: np.ndarray, distances: np.ndarray, most: int)
         yield float(claims[best]), best
         distances = np.minimum(distances, np.linalg.norm(means - means[best], axis=1))
 
-
-def pieces(
-    rows: Rows, size: float, listed: bool, most: int, rng: np.random.Generator
+# %% ../../nbs/fast/14_pieces.ipynb #5f475403
+def wide_pieces(
+    cloud: Cloud, d: int, half: int, listed: bool, most: int, rng: np.random.Generator
 ) -> list[tuple[float, np.ndarray]]:
-    """The claims and rows of up to `most` pieces of one cloud, whose own mean may be `listed`. Takes over `rows.Z`."""
-    m, half = len(rows.Z), math.ceil(size / 2)
-    if m < half:
-        return []
-    profile = Profile(in_own_units(rows, rng)[0].Z)
-    view = wide_view(profile, rows.least_spread)
-    if not view.basis.size:
+    """A net over neighbourhoods of `half` rows, in the first `d` coordinates of a centred cloud."""
+    m, found = len(cloud.points), []
+    if not d:
         return [] if listed else [(np.inf, np.arange(m))]
-    cloud = view(profile.rows, rows.rest)
-    found = []
     for cell in cells(cloud.points, np.arange(m), 2 * FAN_OUT * half):
         points = cloud.points[cell]
         centres = points[neighbourhoods(points, half, rng)].mean(axis=1)
         found.append(cell[nearest(centres, points, half)[0]])
     near = np.concatenate(found)
-    along = cloud.points[:, : view.basis.shape[1]][near]
+    along = cloud.points[:, :d][near]
     means = along.mean(axis=1)
     widths = np.sqrt(along.var(axis=1).sum(axis=1) + cloud.blur[near].mean(axis=1))
     distances = np.linalg.norm(means, axis=1) if listed else np.full(len(near), np.inf)
     return [(claim, near[j]) for claim, j in net(means, widths, distances, most)]
+
+# %% ../../nbs/fast/14_pieces.ipynb #ff2e0f41
+_STANDS_OUT = 2  # times the median variance: the wide directions of uneven or correlated noise lie closer together
+
+
+def narrowed(cloud: Cloud, d: int) -> tuple[Cloud, int]:
+    """The cloud with only the outstanding principal axes of its first `d` coordinates, and their number."""
+    along, rest = np.split(cloud.points, [d], axis=1)
+    values, axes = np.linalg.eigh(along.T @ along)
+    axes = axes[:, values > _STANDS_OUT * np.median(values)]
+    return Cloud(np.c_[along @ axes, rest], cloud.blur), axes.shape[1]
+
+# %% ../../nbs/fast/14_pieces.ipynb #0c8273b1
+_SKEW_VARIANCE = 4.8  # times 1 / m, for Gaussian scores that are clipped as in a profile; unclipped it would be 6
+
+
+def tails(points: np.ndarray, ordinary: float, size: float, n: int) -> Iterator[np.ndarray]:
+    """The far rows of each direction in which the centred `points` are clearly more skewed than `ordinary`."""
+    m, (left, lengths, right) = len(points), np.linalg.svd(points, full_matrices=False)
+    rank = np.count_nonzero(lengths > np.finfo(np.float32).eps * lengths[0])
+    scores = white = math.sqrt(m) * left[:, :rank] @ right[:rank]
+    for _ in range(STEPS):
+        directions = white.T @ scores.clip(-CLIP, CLIP) ** 2
+        scores = white @ directions / (np.linalg.norm(directions, axis=0) + np.finfo(float).tiny)
+    gains = m * np.maximum(Profile(scores.copy()).skew - ordinary, 0) ** 2 / (2 * _SKEW_VARIANCE)
+    for j in np.argsort(-gains)[: np.count_nonzero(gains > NATS * rank + 2 * math.log(n))]:
+        yield np.argsort(-scores[:, j])[: cuts_for(m, size)[0]]
+
+# %% ../../nbs/fast/14_pieces.ipynb #1fb6f617
+_MINORITY = 3  # inliers that are a third of a cloud, and 3 noise units from the rest, are within 2 of its mean
+
+
+def pieces(
+    rows: Rows, size: float, k: int, listed: bool, most: int, rng: np.random.Generator
+) -> list[tuple[float, np.ndarray]]:
+    """The claims and rows of up to `most` pieces of one cloud, whose own mean may be `listed`. Takes over `rows.Z`."""
+    (m, n), half = rows.Z.shape, math.ceil(size / 2)
+    if m < half:
+        return []
+    rows, centre = in_own_units(rows, rng)
+    view = wide_view(profile := Profile(rows.Z), rows.least_spread)
+    cloud, d = view(profile.rows, rows.rest), view.basis.shape[1]
+    found = wide_pieces(cloud, d, half, listed, most, rng)
+    if m < _MINORITY * size:
+        return found
+    if d and not found:
+        found = wide_pieces(*narrowed(cloud, d), half, listed, most, rng)
+    marked, taken = np.argsort(-np.abs(centre))[: min(k, DIRECTIONS)], np.zeros(m, bool)
+    for _, own in found:
+        taken[own] = True
+    ordinary = float(np.median(np.abs(profile.skew)))
+    for own in tails(np.c_[cloud.points[:, :d], profile.rows[:, marked]], ordinary, size, n):
+        if taken[own].mean() < 1 / 2:
+            found, taken[own] = [*found, (1, own)], True
+    return found[:most]

@@ -46,7 +46,7 @@ class Profile:
         self.rows, self._clipped, self._first = rows, clipped, first
         self._variance = np.maximum(second - first**2, np.finfo(np.float32).eps)
         self.spread = np.where(sd < np.inf, sd, 0) * np.sqrt(self._variance)  # each column's clipped deviation
-        self._lean = third / self._variance**1.5, mean / sd
+        self.skew, self._shift = third / self._variance**1.5, mean / sd
 
     def standardised(self, columns: np.ndarray) -> np.ndarray:
         """The clipped columns, with mean 0 and variance 1."""
@@ -71,6 +71,6 @@ class Profile:
         """How much each column looks as if a minority were shifted in it."""
         score, varies = np.zeros(len(self.spread)), self.spread > 0
         if varies.any():
-            skew, mean, width = (standing(x[varies]) for x in (*self._lean, np.log(self.spread + ~varies)))
+            skew, mean, width = (standing(x[varies]) for x in (self.skew, self._shift, np.log(self.spread + ~varies)))
             score[varies] = (skew + mean) ** 2 / 2 + np.maximum(width, 0) ** 2
         return score

@@ -77,7 +77,7 @@ def piece_candidates(
     cut = []
     for leaf in np.unique(labels).tolist():
         own = np.flatnonzero(labels == leaf)
-        found = pieces(sample.plain.take(own), size, leaf in listed, request.limit, rng)
+        found = pieces(sample.plain.take(own), size, request.k, leaf in listed, request.limit, rng)
         cut += [(claim, leaf, own[rows]) for claim, rows in found]
     cut, applicants = sorted(cut, key=lambda piece: -piece[0])[: request.limit], []
     for start in range(0, len(cut), FAN_OUT):  # a few at a time, or their indicators would grow as 1 / alpha squared
