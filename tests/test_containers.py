@@ -73,6 +73,19 @@ def test_a_bad_cell_outside_the_sample_is_found():
             ListDecodableMean(0.45, 3).fit(container(table))
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("options", UNITS)
+def test_sparse_rows_descend_the_tree_as_dense_ones_do_and_stay_sparse(options, monkeypatch):
+    rows = X.copy()
+    rows[:, 0] = np.random.default_rng(0).lognormal(size=len(X)) * (np.arange(len(X)) % 9 > 0)  # a size, or none
+    rows[:1000, 1] += 1e9  # a far group, which gets a node of its own
+    model = ListDecodableMean(0.1, 3, **options).fit(rows)
+    chances = model.predict_proba(rows)
+    monkeypatch.delattr("ldnotebook.sparse.blocks.Block.dense")
+    np.testing.assert_allclose(model.predict_proba(sparse.csr_array(rows)), chances, atol=1e-5)
+    assert np.count_nonzero(model.weights_) >= 4
+
+
 def test_a_sparse_table_with_a_baseline_is_never_made_dense():
     m, n, rng = 200_000, 1000, np.random.default_rng(0)
     marks = sparse.csr_array((rng.normal(6, 1, m // 2), (np.arange(m // 2) // 2, np.arange(m // 2) % 2)), shape=(m, n))

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from .grain import in_own_units
+from .grain import in_own_units, rounding
 from .merge import EM_STEPS, without_small
 from .mixture import NEGLIGIBLE, Mixture
 from .regroup import common_view
@@ -34,8 +36,13 @@ class Node:
     grain: np.ndarray  # as a covariance in the view
     children: np.ndarray  # for each group, and last for the rows that none claims: the node that takes them, or -1
 
-    def points(self, Z: np.ndarray, rest: np.ndarray) -> np.ndarray:
-        """The rows in this node's view."""
+    def points(self, Z: Any, rest: np.ndarray, origin: np.ndarray | float = 0.0) -> np.ndarray:
+        """The rows in this node's view. Sparse rows are taken from `origin`, which a median mostly equals."""
+        if sparse.issparse(Z):
+            centre = self.centre.astype(float) - origin
+            centre[np.abs(centre) <= rounding(np.asarray(origin), float(np.finfo(np.float32).eps))] = 0
+            Z = Z - sparse.kron(np.ones((len(rest), 1)), centre[None], "csr")
+            return self.view.points(Z @ self.view.basis, Z.power(2) @ np.ones(len(centre)) + rest)
         Z = Z - self.centre.astype(Z.dtype)
         return self.view.points(Z @ self.view.basis.astype(Z.dtype), np.einsum("ij,ij->i", Z, Z) + rest)
 
@@ -65,13 +72,15 @@ class Tree:
             above |= {child: (*above[i], child) for child in node.children[node.children >= 0].tolist()}
         return [above[i] for i, own in enumerate(self.leaves) for _ in range(own.start, own.stop)]
 
-    def descend(self, Z: np.ndarray, rest: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+    def descend(
+        self, Z: Any, rest: np.ndarray, origin: np.ndarray | float = 0.0
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
         """Each node that rows reach: its number, those rows, their points, and its leaves' responsibilities."""
-        waiting = {0: (np.arange(len(Z)), np.ones(len(Z)))}
+        waiting = {0: (np.arange(len(rest)), np.ones(len(rest)))}
         while waiting:
             i, (rows, mass) = waiting.popitem()
             node = self.nodes[i]
-            points = node.points(Z[rows] if i else Z, rest[rows])
+            points = node.points(Z[rows] if i else Z, rest[rows], origin)
             R = node.mixture.responsibilities(points)
             R = np.vstack([R, ~R.any(axis=0)]) * mass
             for j in np.flatnonzero(node.children >= 0):

@@ -50,8 +50,8 @@ class Classifier:
         nodes, leaves = self.tree.nodes, self.tree.leaves
         R = np.zeros((leaves[-1].stop, block.size))
         sums = np.zeros((len(R), max(node.mixture.means.shape[1] for node in nodes)))
-        for part, Z, rest in self.lens(block):
-            for i, rows, points, own in self.tree.descend(Z, rest):
+        for part, Z, rest, origin in self.lens.parts(block):
+            for i, rows, points, own in self.tree.descend(Z, rest, origin):
                 own *= block.filled[part][rows]
                 R[leaves[i], part][:, rows] = own
                 sums[leaves[i], : points.shape[1]] += own @ points

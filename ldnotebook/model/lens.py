@@ -8,14 +8,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.preprocessing import normalize, scale
 
 from ..fast.grain import rounding
 from ..fast.sample import MAX_ENTRIES, MIN_COLUMNS, Rows, room, row_ids, screen
 from .units import Units
-from ..sparse.blocks import Block, Table
+from ..sparse.blocks import Block, Table, stored
 
 # %% auto #0
 __all__ = []
@@ -63,10 +65,26 @@ class Lens:
             Z /= np.maximum(np.linalg.norm(Z, axis=1, keepdims=True), np.finfo(float).tiny)
             yield slice(None), Z, np.zeros(block.size)
             return
-        rest = block.norms(self.others) if self.others.any() else np.zeros(block.size)
+        rest = self._rest(block)
         for start in range(0, block.size, step := math.ceil(entries / len(self.columns))):
             Z = block.dense(self.columns, rows := slice(start, start + step))
-            yield rows, self.bend(Z), tame(np.sqrt(rest[rows])) ** 2 if self.tamed else rest[rows]
+            yield rows, self.bend(Z), rest[rows]
+
+    def _rest(self, block: Block) -> np.ndarray:
+        rest = block.norms(self.others) if self.others.any() else np.zeros(block.size)
+        return tame(np.sqrt(rest)) ** 2 if self.tamed else rest
+
+    def parts(self, block: Block) -> Iterator[tuple[slice, Any, np.ndarray, np.ndarray | float]]:
+        """The same, with the point from which coordinates are taken. Sparse rows stay sparse, from an empty row."""
+        if self.components is not None or not sparse.issparse(block.rows):
+            yield from ((*part, 0.0) for part in self(block))
+            return
+        Z, empty = stored(block, self.columns)
+        empty, each = self.bend(empty[None])[0], self
+        if self.heights is not None:
+            each = replace(self, origin=np.asarray(self.origin)[Z.indices], heights=self.heights[Z.indices])
+        Z.data = each.bend(Z.data[None])[0].astype(float) - empty[Z.indices]
+        yield slice(None), Z, self._rest(block), empty
 
 # %% ../../nbs/model/03_lens.ipynb #b30683f4
 _COMPONENTS = 25  # room for some twenty kinds of row; finer kinds are then parts of these

@@ -114,6 +114,13 @@ class Block:
             Z = self._values[rows].take(columns, axis=1)
         return Z if (self._scale == 1).all() else Z / self._scale[columns].astype(self._dtype)
 
+# %% ../../nbs/sparsity/05_blocks.ipynb #3a37a5d2
+def stored(block: Block, columns: np.ndarray) -> tuple[Any, np.ndarray]:
+    """For a sparse block: `Z[:, columns]` where an entry is stored, and each column's value everywhere else."""
+    Z, (offset, scale) = block._values[:, columns], np.array([block._offset, block._scale], block._dtype)[:, columns]
+    Z.data = (Z.data.astype(block._dtype) - offset[Z.indices]) / scale[Z.indices]
+    return Z, -offset / scale
+
 # %% ../../nbs/sparsity/05_blocks.ipynb #e359e2f2
 _BLOCK_ENTRIES = 2**20  # 4 MB in float32: it stays in cache between products, yet outweighs Python's overhead
 _BLOCK_ROWS = 256, 2**14  # fewer would not outweigh the block's column sums, and more would make its results large
