@@ -38,6 +38,12 @@ def test_sparse(container, options):
     assert_as_dense(container(X), **options)
 
 
+@pytest.mark.parametrize("options", UNITS)
+def test_the_order_in_memory_changes_no_digit(options):
+    by_row, by_column = (ListDecodableMean(0.2, 3, **options).fit(np.array(X, order=order)) for order in "CF")
+    np.testing.assert_array_equal(by_row.means_, by_column.means_)
+
+
 def test_sparse_float32():
     assert_as_dense(sparse.csr_array(X.astype(np.float32)), X.astype(np.float32), **UNITS[2])
 

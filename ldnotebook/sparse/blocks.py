@@ -64,7 +64,8 @@ class Block:
             # The offset keeps what float32 cannot hold of the baseline.
             near = table.baseline.astype(table.dtype)
             self._offset = table.baseline - near
-            self._values = np.asarray(rows, table.dtype) - near if near.any() else np.asarray(rows, table.dtype)
+            values = np.ascontiguousarray(rows, table.dtype)  # or sums would round by the order in memory
+            self._values = values - near if near.any() else values
         self._values = _clipped(self._values, rows, table)
 
     @cached_property
