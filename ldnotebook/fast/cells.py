@@ -37,7 +37,8 @@ def find_cells(points: np.ndarray, resolution: Resolution, rng: np.random.Genera
     if m <= MOST_CELLS * resolution.size:
         cells = regroup(lifted, rough_cells(points, resolution, rng), resolution, STEPS)
     else:
-        labels = rough_cells(points, resolution._replace(size=m // REGIONS), rng).labels
+        coarse = resolution._replace(size=m // REGIONS)
+        labels = regroup(lifted, rough_cells(points, coarse, rng), coarse, STEPS).labels
         for region in rows_by_label(labels, labels.max() + 1):
             if resolution.size < len(region) < m:
                 inner = find_cells(points[region], resolution, rng, merging)

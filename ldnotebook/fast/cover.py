@@ -17,9 +17,9 @@ __all__ = []
 # %% ../../nbs/fast/01_cover.ipynb #a8c3bf35
 def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Between each row of `first` and each row of `second`."""
-    distances = (-2 * first) @ second.T
-    distances += squared_lengths(first)[:, None]
-    distances += squared_lengths(second)
+    left = np.column_stack([-2 * first, squared_lengths(first), np.ones(len(first))])
+    right = np.column_stack([second, np.ones(len(second)), squared_lengths(second)])
+    distances = left @ right.T
     return np.maximum(distances, 0, out=distances)
 
 # %% ../../nbs/fast/01_cover.ipynb #ee92d2df

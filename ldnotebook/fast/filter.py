@@ -80,15 +80,14 @@ def filter_rows(
     """An orthonormal basis of the directions that were wide, and the rows' cells."""
     n = rows.shape[1]
     grouping = find_cells if refine else rough_cells
-    if n <= FEW_COLUMNS:
-        return np.eye(n), grouping(rows.astype(float), resolution, rng)
-
     distinct = distinct_rows(rows, rng)
     basis = np.zeros((n, 0))
     if known is not None:
         basis = extended(basis, known)
     residuals = rows - median_row(rows, CENTRE_ROWS, rng)
     for round_number in range(1, ROUNDS + 1):
+        if n <= max(FEW_COLUMNS, 2 * basis.shape[1]):
+            return np.eye(n), grouping(rows.astype(float), resolution, rng)
         wide = wide_directions(residuals[distinct], basis, rng)
         basis = extended(basis, wide)
         cells = grouping(view(rows, residuals, basis), resolution, rng)

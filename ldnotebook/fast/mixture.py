@@ -78,18 +78,14 @@ class Mixture:
         return self.means.shape[1] * np.log(self.variances) - 2 * np.log(self.sizes)
 
     def terms(self) -> np.ndarray:
-        """The matrix that turns lifted points into their costs in each Gaussian."""
+        """The matrix that turns lifted points into their costs: twice the negative log-likelihood, up to a constant."""
         terms = np.column_stack([-2 * self.means, np.ones(len(self.means)), squared_lengths(self.means)])
         terms /= self.variances[:, None]
         terms[:, -1] += self.prices()
         return terms.T
 
-    def costs(self, lifted: np.ndarray) -> np.ndarray:
-        """Twice the negative log-likelihood of each row in each Gaussian, up to a constant."""
-        return lifted @ self.terms()
-
-    def assign(self, lifted: np.ndarray) -> Cells:
-        """Each row in its likeliest Gaussian."""
+    def likeliest(self, lifted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's likeliest Gaussian, and its squared distance from that one's mean, in variances."""
         terms = self.terms()
         labels = np.empty(len(lifted), int)
         least = np.empty(len(lifted))
@@ -99,7 +95,11 @@ class Mixture:
             costs = lifted[block] @ terms
             labels[block] = costs.argmin(axis=1)
             least[block] = costs[np.arange(len(costs)), labels[block]]
-        distances = least - self.prices()[labels]
+        return labels, least - self.prices()[labels]
+
+    def assign(self, lifted: np.ndarray) -> Cells:
+        """Each row in its likeliest Gaussian."""
+        labels, distances = self.likeliest(lifted)
         return Cells(renumbered(labels), 1 / (TAILS + np.maximum(distances, 0)))
 
 # %% ../../nbs/fast/02_mixture.ipynb #c1320ab8

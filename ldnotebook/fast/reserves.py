@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..sparse.directions import squared_lengths
+from .mixture import PRECISION
 
 # %% auto #0
 __all__ = []
@@ -18,6 +18,18 @@ FAR = 5  # noise units: a candidate so far off is of no use to a cell, so beyond
 LEAST_NOISE = 1e-120  # stands in for a noise of zero, and is far below the unit of any table
 
 
+def noise_distances(shifts: np.ndarray, noises: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """From each of the `shifts` to each of the `targets`, in units of that shift's `noises`."""
+    marked = np.flatnonzero(targets.any(axis=0))
+    shifts = shifts[:, marked]
+    targets = targets[:, marked]
+    weights = 1 / (noises[:, marked] ** 2 + PRECISION * shifts**2 + LEAST_NOISE**2)
+    with np.errstate(over="ignore"):
+        squares = weights @ (targets**2).T - 2 * (weights * shifts) @ targets.T
+    squares += np.sum(weights * shifts**2, axis=1, keepdims=True)
+    return np.sqrt(np.maximum(squares, 0))
+
+
 def farthest_first(
     shifts: np.ndarray,  # of the cells
     noises: np.ndarray,  # for each cell and column
@@ -26,23 +38,13 @@ def farthest_first(
     room: int,
 ) -> list[int]:
     """Up to `room` cells that the list needs, the most needed first."""
-    marked = np.flatnonzero(shifts.any(axis=0) | listed.any(axis=0))
-    weights = 1 / (noises[:, marked] + LEAST_NOISE)
-    scaled = shifts[:, marked] * weights
-
-    def distances(shift: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return np.sqrt(squared_lengths(scaled - shift[marked] * weights))
-
-    away = np.full(len(shifts), float(FAR))
-    for shift in listed:
-        away = np.minimum(away, distances(shift))
-
+    distances = noise_distances(shifts, noises, np.vstack([shifts, listed]))
+    away = distances[:, len(shifts) :].min(axis=1, initial=FAR)
     chosen: list[int] = []
     while len(chosen) < room:
         needs = away * fullness * (away > NEAR)
         if not needs.any():
             break
         chosen.append(int(needs.argmax()))
-        away = np.minimum(away, distances(shifts[chosen[-1]]))
+        away = np.minimum(away, distances[:, chosen[-1]])
     return chosen

@@ -12,11 +12,12 @@ import numpy as np
 from scipy import sparse
 
 from ..data.sampling import count_labels, draw_rows, rows_by_label
+from ..fast.mixture import Cells
 from .clouds import FEWEST_ROWS
 from .clusters import Clustering
 from .graph import has_neck
 from .margins import Margins, Ties
-from .units import isolation, smoothness, stretch
+from .units import drift, isolation, keeps_to_periods, slow_and_fast
 from .valleys import Valley, valley
 from ..sparse.directions import squared_lengths
 
@@ -45,10 +46,13 @@ class Borders:
     rows: np.ndarray  # those that speak
     members: list[np.ndarray]  # each cluster's places among them
     margins: Margins
-    mutual: sparse.csr_array  # the graph's mutual edges
+    halos: np.ndarray  # (L, L): whether the second is scattered around the first
+    edges: np.ndarray  # (2, E) the rows at the ends of each mutual edge between clusters' rows, both ways
+    mutual: sparse.csr_array  # the same, as a graph of all rows
     touch: np.ndarray  # (L, L): whether such an edge joins two clusters
     clouds: np.ndarray  # (L,): whether each cluster is surely one
-    smoothness: float  # of the rows in time
+    means: np.ndarray  # (L, d)
+    variances: list[tuple[float, float]]  # by each clock, the slow and the fast variance within the clusters
 
     @classmethod
     def of(cls, clustering: Clustering, evidence: Evidence, rng: np.random.Generator) -> Borders:
@@ -61,15 +65,19 @@ class Borders:
         ties = Ties(evidence.ties.steps @ clustering.rounded.whitening, evidence.ties.entries[rows])
         margins = Margins.of(points, labels, ties, evidence.floor, rng)
 
-        mutual = clustering.graph * clustering.graph.T
-        ends = clustering.labels[clustering.nodes][np.array(mutual.nonzero())]
-        touch = np.zeros((count + 1, count + 1), bool)
-        touch[ends[0], ends[1]] = True
-        smoothest = max((smoothness(points, labels, clock[rows]) for clock in evidence.clocks), default=1)
+        is_wider = margins.radii > 2 * margins.radii[:, None]
+        halos = is_wider & (margins.distances < margins.radii) & (margins.separations < 2)
+
+        edges = clustering.nodes[np.array((clustering.graph * clustering.graph.T).nonzero())]
+        edges = edges[:, clustering.labels[edges].min(axis=0) >= 0]
+        mutual = sparse.csr_array((np.ones(edges.shape[1]), edges), (len(clustering.labels),) * 2)
+        touch = np.zeros((count, count), bool)
+        touch[*clustering.labels[edges]] = True
         members = rows_by_label(labels, count)
-        return cls(
-            clustering, evidence, rows, members, margins, mutual, touch[:-1, :-1], clustering.sure_clouds(), smoothest
-        )
+        means = Cells.of(labels).averager() @ points
+        variances = [slow_and_fast(points, labels, clock[rows]) for clock in evidence.clocks]
+        clouds = clustering.sure_clouds()
+        return cls(clustering, evidence, rows, members, margins, halos, edges, mutual, touch, clouds, means, variances)
 
 # %% ../../nbs/groups/09_borders.ipynb #4d3ec8ff
 SOLID = 4  # units: a cluster of fewer has no spread to measure
@@ -78,18 +86,12 @@ THIN = 3  # times fewer rows than ours: so few may be a trail that leads to the 
 MOST_PAIRS = 32  # of clusters along one border: the least separated ones have its shallowest valleys
 
 
-def halos(margins: Margins) -> np.ndarray:
-    """For each two clusters, whether the second is scattered around the first: twice as wide, and not apart from it."""
-    is_wider = margins.radii > 2 * margins.radii[:, None]
-    return is_wider & (margins.distances < margins.radii) & (margins.separations < 2)
-
-
 def facing_pairs(borders: Borders, ours: np.ndarray) -> np.ndarray:
     """For each of our clusters and each other one, whether the border runs between them."""
     margins = borders.margins
     sizes = np.array([len(units) for units in borders.members])
     solid = sizes >= SOLID
-    across = np.outer(ours & solid, ~ours & solid) & ~halos(margins)
+    across = np.outer(ours & solid, ~ours & solid) & ~borders.halos
     nearest = margins.distances.min(where=across, initial=np.inf)
     facing = across & (borders.touch | (margins.distances <= NEAR * nearest))
     if THIN * sizes @ facing.any(axis=0) < sizes @ facing.any(axis=1):
@@ -102,8 +104,8 @@ def facing_pairs(borders: Borders, ours: np.ndarray) -> np.ndarray:
 LEVEL = 0.05  # the share of structureless tables in which a group may be claimed
 HALF = 0.5  # of the evidence must be enough, so that another clustering of these rows would show the same
 AMPLE = 10  # rows for each dimension: the search cannot bend a cloud of so many towards a chance gap
-CLEAR = 2.3  # a separation: the slices of one long cloud have 1.7 to 2.1
 SHORT_STRETCH = 3  # rows: a file that is sorted by kind has such stretches
+CLEAR = 2.3  # a separation: the slices of one long cloud have 1.7 to 2.1
 
 
 def is_settled(borders: Borders, facing: np.ndarray) -> bool:
@@ -117,31 +119,26 @@ def is_settled(borders: Borders, facing: np.ndarray) -> bool:
     return bool(np.all((borders.clouds & is_ample)[ours | theirs]))
 
 
-def depths(borders: Borders, facing: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each cluster that faces some other: its rows, and each one's margin from the nearest of those."""
-    found = []
+def depths(borders: Borders, facing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the clusters that face some other, and each one's margin from the nearest of those."""
+    rows = []
+    margins = []
     for cluster in np.flatnonzero(facing.any(axis=1)):
         units = borders.members[cluster]
-        margins = borders.margins.of_rows[units[:, None], np.flatnonzero(facing[cluster])]
-        found.append((borders.rows[units], margins.min(axis=1)))
-    return found
+        rows.append(borders.rows[units])
+        margins.append(borders.margins.of_rows[units[:, None], np.flatnonzero(facing[cluster])].min(axis=1))
+    return np.concatenate(rows), np.concatenate(margins)
 
 
 def valley_along(borders: Borders, facing: np.ndarray) -> Valley:
     """The valley along a border."""
     if not facing.any():
         return Valley()
-    theirs = depths(borders, facing.T)
-    inside = np.concatenate([margins for _, margins in depths(borders, facing)])
-    outside = -np.concatenate([margins for _, margins in theirs])
-    worth = min(1 if is_settled(borders, facing) else HALF, SHORT_STRETCH / borders.smoothness)
-    found = valley(inside, outside, worth)
-    if found.p_value > LEVEL:  # then there is no evidence to weaken
-        return found
-
-    for clock in borders.evidence.clocks:
-        series = [(margins - margins.mean())[np.argsort(clock[rows])] for rows, margins in theirs]
-        worth = min(worth, SHORT_STRETCH / stretch(np.concatenate(series)))
+    inside = depths(borders, facing)[1]
+    outside = -depths(borders, facing.T)[1]
+    worth = 1 if is_settled(borders, facing) else HALF
+    for slow, fast in borders.variances:
+        worth = min(worth, SHORT_STRETCH / (1 + 2 * slow / fast))
     return valley(inside, outside, worth)
 
 # %% ../../nbs/groups/09_borders.ipynb #c0c5d0d7
@@ -154,25 +151,43 @@ def valley_to_each(borders: Borders, facing: np.ndarray, needed: float) -> Valle
             return Valley()
     return worst
 
+# %% ../../nbs/groups/09_borders.ipynb #c01445c3
+LEAP = 3  # a separation: a drift passes through all that lies between its stretches, and seldom leaves so much
+STRIDES = 5  # times the drift of a stretch: a random walk leaves its stretches 1.5 to 4 times that apart
+
+
+def may_be_drift(borders: Borders, ours: np.ndarray, facing: np.ndarray) -> bool:
+    """Whether our clusters may be a stretch of time in a process that wanders."""
+    if borders.margins.separations[facing].min() >= LEAP:
+        return False
+    labels = borders.clustering.labels[borders.rows]
+    across = facing.any(axis=0)[labels]
+    others = borders.rows[across]
+    first, second = np.nonzero(facing)
+    squared_distance = squared_lengths(borders.means[first] - borders.means[second]).min()
+    for clock, (slow, _) in zip(borders.evidence.clocks, borders.variances, strict=True):
+        if squared_distance < STRIDES**2 * slow and keeps_to_periods(ours[labels], clock[borders.rows]):
+            as_a_whole = drift(borders.clustering.rounded.points[others], clock[others])
+            if squared_distance < STRIDES**2 * as_a_whole:
+                return True
+    return False
+
 # %% ../../nbs/groups/09_borders.ipynb #a95986ea
 MEDIAN_ROWS = 200  # of a side show where it lies
 RIM = 0.05  # of its rows are passed over at its edge, so that a few strays do not decide how far it reaches
 
 
-def without_leaps(borders: Borders, facing: np.ndarray, inside: np.ndarray) -> sparse.csr_array:
-    """The mutual edges between clusters' rows, but for those that leap half the way between the border's two sides."""
+def crossing_edges(borders: Borders, facing: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """For each row, how many of its mutual edges cross the border, without leaping half the way between its sides."""
     depth = np.zeros(len(inside))
     way = 0.0
     for side in facing, facing.T:
-        rows, margins = map(np.concatenate, zip(*depths(borders, side), strict=True))
+        rows, margins = depths(borders, side)
         depth[rows] = margins
         way += np.median(margins)
-    edges = borders.mutual.tocoo()
-    first = borders.clustering.nodes[edges.row]
-    second = borders.clustering.nodes[edges.col]
-    leaps = (inside[first] != inside[second]) & (depth[first] + depth[second] > way / 2)
-    labelled = np.minimum(borders.clustering.labels[first], borders.clustering.labels[second]) >= 0
-    return sparse.csr_array((edges.data * (labelled & ~leaps), (edges.row, edges.col)), edges.shape)
+    first, second = borders.edges.compress(np.not_equal(*inside[borders.edges]), axis=1)
+    is_short = depth[first] + depth[second] <= way / 2
+    return np.bincount(first[is_short], minlength=len(inside))
 
 
 def may_be_curve(borders: Borders, ours: np.ndarray, facing: np.ndarray, rng: np.random.Generator) -> bool:
@@ -188,7 +203,7 @@ def may_be_curve(borders: Borders, ours: np.ndarray, facing: np.ndarray, rng: np
     our_nearest = np.quantile(squared_lengths(own - centre), RIM)
     their_farthest = np.quantile(squared_lengths(others - centre), 1 - RIM)
     is_far = our_nearest > 2 * their_farthest
-    return not (is_far or has_neck(without_leaps(borders, facing, inside), inside[clustering.nodes]))
+    return not (is_far or has_neck(borders.mutual, inside, crossing_edges(borders, facing, inside)))
 
 
 def valley_around(
@@ -200,6 +215,8 @@ def valley_around(
     found = valley_along(borders, facing)
     if found.p_value > needed and ours.sum() == 1 and facing.sum() > 1:
         found = min(found, valley_to_each(borders, facing, needed))
+    if found.p_value <= needed and may_be_drift(borders, ours, facing):
+        return Valley()
     if necks and found.p_value <= needed and may_be_curve(borders, ours, facing, rng):
         return Valley()
     return found._replace(p_value=min(found.p_value * tests, 1))

@@ -20,19 +20,23 @@ from ..sparse.directions import TINY, noise_edge, squared_lengths
 __all__ = []
 
 # %% ../../nbs/groups/01_clouds.ipynb #27e6ae50
-def shape(residuals: np.ndarray, floor: float, reach: float = 1) -> tuple[np.ndarray, np.ndarray]:
-    """The variances of the residuals, rising, and their axes. Those over `reach` times the usual are shortened."""
+def shortened(residuals: np.ndarray, floor: float, reach: float = 1) -> np.ndarray:
+    """The residuals, none of them longer than `reach` times the usual one."""
     squares = squared_lengths(residuals)
     longest = reach**2 * np.median(squares) + floor * residuals.shape[1] + TINY
-    shortened = residuals / np.sqrt(np.maximum(squares / longest, 1))[:, None]
-    variances, axes = np.linalg.eigh(shortened.T @ shortened / len(residuals))
+    return residuals / np.sqrt(np.maximum(squares / longest, 1))[:, None]
+
+
+def shape(residuals: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
+    """The variances of the residuals, rising, and their axes."""
+    variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
     return np.maximum(variances, floor + TINY), axes
 
 
 def whitener(points: np.ndarray, cells: Cells, floor: float) -> np.ndarray:
     """The map that shrinks the directions in which the cells are wider than in the usual one."""
     residuals = points - (cells.averager() @ points)[cells.labels]
-    variances, axes = shape(residuals, floor)
+    variances, axes = shape(shortened(residuals, floor), floor)
     return axes / np.sqrt(np.maximum(variances / np.median(variances), 1))
 
 # %% ../../nbs/groups/01_clouds.ipynb #150f6de9
@@ -52,10 +56,14 @@ def find_clouds(points: np.ndarray, cells: Cells, resolution: Resolution) -> np.
     for cell, rows in enumerate(rows_by_label(cells.labels, len(means))):
         if len(rows) < max(resolution.size, FEWEST_ROWS):
             continue
-        variances = shape(points[rows] - means[cell], resolution.floor)[0]
-        is_round = variances[-1] <= ROUND * noise_edge(len(rows), d) * variances.mean()
+        residuals = shortened(points[rows] - means[cell], resolution.floor)
+        gram = residuals.T @ residuals if d < len(rows) else residuals @ residuals.T  # both have these eigenvalues
+        variances = np.maximum(np.linalg.eigvalsh(gram) / len(rows), resolution.floor + TINY)
+        usual = (variances.sum() + resolution.floor * (d - len(variances))) / d
+        edge = noise_edge(len(rows), d)
+        is_round = variances[-1] <= ROUND * edge * usual
         is_large = len(rows) >= max(LEAST_SHARE * m, d)
-        is_isolated = gaps[cell].min() >= ISOLATED**2 * variances[-1]
+        is_isolated = gaps[cell].min() >= ISOLATED**2 * variances[-1] / np.sqrt(edge)
         if is_round and (is_large or is_isolated):
             clouds[rows] = clouds.max() + 1
     return clouds

@@ -56,7 +56,7 @@ class Prototypes:
         kept = sizes >= np.minimum(LEAST_PART, largest[owners])
 
         unbounded = cls(mixture, owners, np.inf).only(kept)
-        distances = unbounded.nearest(lifted)[1]
+        distances = unbounded.mixture.likeliest(lifted)[1]
         usual_reach = max(np.quantile(distances, USUAL_REACH), points.shape[1] + LEAST_EXCESS)
         return replace(unbounded, reach=float(BEYOND * usual_reach))
 
@@ -64,20 +64,14 @@ class Prototypes:
         """Some of them, with their clusters renumbered."""
         return Prototypes(self.mixture.only(kept), renumbered(self.owners[kept]), self.reach)
 
-    def nearest(self, lifted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's likeliest prototype, and its squared distance from it."""
-        costs = self.mixture.costs(lifted)
-        best = costs.argmin(axis=1)
-        return best, costs[np.arange(len(best)), best] - self.mixture.prices()[best]
-
     def labels(self, points: np.ndarray) -> np.ndarray:
         """Each row's cluster, or -1."""
-        best, distances = self.nearest(lift(points))
+        best, distances = self.mixture.likeliest(lift(points))
         return np.where(distances <= self.reach, self.owners[best], -1)
 
     def chances(self, points: np.ndarray) -> np.ndarray:
         """Of each row to belong to each cluster, if it belongs to any."""
-        costs = self.mixture.costs(lift(points))
+        costs = lift(points) @ self.mixture.terms()
         likeliest = [costs[:, own].min(axis=1) for own in rows_by_label(self.owners, self.owners.max() + 1)]
         odds = np.exp((costs.min(axis=1) - likeliest) / 2).T
         return odds / odds.sum(axis=1, keepdims=True)
@@ -122,13 +116,16 @@ def graph_of(rounded: Rounded, rng: np.random.Generator) -> tuple[sparse.csr_arr
     loose = np.flatnonzero(rounded.clouds < 0)
     most = max(CLOUD_NODES, len(loose) // max(len(clouds), 1))
     nodes = np.sort(np.concatenate([loose, *(rows[draw_rows(len(rows), most, rng)] for rows in clouds)]))
-    return neighbour_graph(rounded.points[nodes]), nodes
+    return neighbour_graph(rounded.points[nodes], rng), nodes
 
 # %% ../../nbs/groups/03_clusters.ipynb #e04e27e8
 def find_clusters(points: np.ndarray, cells: Cells, resolution: Resolution, rng: np.random.Generator) -> Clustering:
     """Each cloud is a cluster. So is each community of the other rows that is large, or has a quarter of a group."""
     rounded = make_round(points, cells, resolution, rng)
-    graph, nodes = graph_of(rounded, rng)
+    graph = sparse.csr_array((0, 0))
+    nodes = np.zeros(0, int)
+    if rounded.clouds.min() < 0 or points.shape[1] <= FEW_DIMENSIONS:  # sure clouds alone need no graph
+        graph, nodes = graph_of(rounded, rng)
     labels = rounded.clouds.copy()
     loose = rounded.clouds[nodes] < 0
     if loose.any():

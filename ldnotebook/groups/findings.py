@@ -12,7 +12,7 @@ import numpy as np
 from ..data.sampling import count_labels, rows_by_label
 from ..fast.cells import find_cells
 from ..fast.mixture import Cells, Resolution
-from .borders import LEVEL, Borders, Evidence, halos, repeated_records, valley_around
+from .borders import LEVEL, Borders, Evidence, repeated_records, valley_around
 from .clusters import Clustering, find_clusters
 from .tree import MOST, distinct, link
 
@@ -88,7 +88,7 @@ def try_sets(
     if count == 1:
         return Tests(np.ones((1, 1), bool), np.zeros((0, 2), int), rows, np.ones(1), np.zeros(1), ordinary)
     borders = Borders.of(clustering, evidence, rng)
-    halo = halos(borders.margins)
+    halo = borders.halos.copy()
     halo[np.argmax(rows[:, None] * halo, axis=0), np.arange(count)] = False  # it joins only its largest host
     pairs, sets = link(np.where(halo | halo.T, np.inf, borders.margins.separations))
 

@@ -13,22 +13,36 @@ import numpy as np
 from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
+from ..data.sampling import draw_rows
+from ..fast.cover import squared_distances
+
 # %% auto #0
 __all__ = []
 
 # %% ../../nbs/groups/02_graph.ipynb #cb2d0552
 NEIGHBOURS = 15  # the usual number; a table of under 225 rows takes the root of its size
+LANDMARK_ROWS = 500  # for each landmark
+OVERLAP = 4  # landmarks at which each row can be found
 
 
-def neighbour_graph(points: np.ndarray) -> sparse.csr_array:
+def neighbour_graph(points: np.ndarray, rng: np.random.Generator) -> sparse.csr_array:
     """A one from each row to each of its nearest neighbours."""
     m = len(points)
-    count = min(NEIGHBOURS, math.isqrt(m), m - 1)
-    if not count:
-        return sparse.csr_array((m, m))
-    centred = points - np.median(points, axis=0)
-    neighbours = NearestNeighbors(n_neighbors=count).fit(centred).kneighbors(return_distance=False)
-    return sparse.csr_array((np.ones(m * count), neighbours.ravel(), count * np.arange(m + 1)), (m, m))
+    centred = points - np.median(points[draw_rows(m, LANDMARK_ROWS, rng)], axis=0)
+    landmarks = centred[rng.permutation(m)[: math.ceil(m / LANDMARK_ROWS)]]
+    nearest = np.argsort(squared_distances(centred, landmarks), axis=1)[:, :OVERLAP]
+
+    edges = []
+    for landmark in np.unique(nearest[:, 0]):
+        own = np.flatnonzero(nearest[:, 0] == landmark)
+        around = np.nonzero(nearest == landmark)[0]
+        count = min(NEIGHBOURS + 1, math.isqrt(m) + 1, len(around))  # a row finds itself too
+        search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(centred[around])
+        neighbours = around[search.kneighbors(centred[own], return_distance=False)]
+        edges.append([np.repeat(own, count), neighbours.ravel()])
+    first, second = np.hstack(edges)
+    others = first != second
+    return sparse.csr_array((np.ones(others.sum()), (first[others], second[others])), (m, m))
 
 # %% ../../nbs/groups/02_graph.ipynb #6619a079
 _IGRAPH = Lock()  # its random generator belongs to the process
@@ -39,13 +53,14 @@ def communities(graph: sparse.csr_array, rng: np.random.Generator) -> np.ndarray
     import igraph  # it loads matplotlib, and a table of clouds needs neither
 
     m = graph.shape[0]
-    circles = graph + sparse.eye_array(m)
-    edges = sparse.triu((circles @ circles.T) * (graph + graph.T > 0), 1).tocoo()
-    network = igraph.Graph(m, zip(edges.row.tolist(), edges.col.tolist(), strict=True))
+    circles = (graph + sparse.eye_array(m)).astype(bool)
+    first, second = sparse.triu(graph + graph.T).nonzero()
+    shared = (circles[first] * circles[second]).sum(axis=1)
+    network = igraph.Graph(m, zip(first.tolist(), second.tolist(), strict=True))
     with _IGRAPH:
         igraph.set_random_number_generator(random.Random(int(rng.integers(2**31))))
         try:
-            return np.array(network.community_leiden("modularity", weights=edges.data.tolist()).membership)
+            return np.array(network.community_leiden("modularity", weights=shared.tolist()).membership)
         finally:
             igraph.set_random_number_generator(random)
 
@@ -54,9 +69,8 @@ LAYERS = 3  # steps from the border: by then a cloud has widened, and a curve ha
 NECK = 0.3  # cuts through an unbroken curve or sheet come to about a half
 
 
-def has_neck(mutual: sparse.csr_array, inside: np.ndarray) -> bool:
-    """Whether far fewer `mutual` edges cross the border of a set than cross from one layer behind it to the next."""
-    crossing = np.where(inside, mutual @ ~inside, mutual @ inside)
+def has_neck(mutual: sparse.csr_array, inside: np.ndarray, crossing: np.ndarray) -> bool:
+    """Whether far fewer edges cross a set's border than lead on from a layer behind it. `crossing` counts each row's."""
     layer = crossing > 0
     reached = layer.copy()
     widest = 2 * min(NEIGHBOURS, math.isqrt(len(inside)))  # even a chain has so many

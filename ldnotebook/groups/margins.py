@@ -12,7 +12,7 @@ import numpy as np
 
 from ..data.sampling import draw_rows, rows_by_label
 from ..fast.mixture import Cells
-from .clouds import shape
+from .clouds import shape, shortened
 from ..sparse.directions import TINY, squared_lengths
 
 # %% auto #0
@@ -47,7 +47,7 @@ BLUR = 0.7  # of a step: then even two steps together, as between indicators of 
 def discriminating(residuals: np.ndarray, steps: np.ndarray, floor: float) -> np.ndarray:
     """The whitening for the noise that the margins will have: that of the residuals, and the blur of these `steps`."""
     m, d = residuals.shape
-    variances, axes = shape(residuals, floor, reach=2)
+    variances, axes = shape(shortened(residuals, floor, reach=2), floor)
     variances += (RIDGE + d / m) * variances.mean()
     variances, axes = np.linalg.eigh(axes * variances @ axes.T + BLUR**2 * steps.T @ steps)
     return axes / np.sqrt(np.maximum(variances, np.finfo(float).eps * variances.max()))

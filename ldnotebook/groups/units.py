@@ -60,22 +60,32 @@ def isolation(sketch: np.ndarray, inside: np.ndarray, rng: np.random.Generator) 
     nearest = distances.min(axis=1)
     return float((1 + np.sum(nearest[~inside] >= np.median(nearest[inside]))) / (1 + np.sum(~inside)))
 
-# %% ../../nbs/groups/05_units.ipynb #f5c7023a
-def stretch(residuals: np.ndarray) -> float:
-    """How many consecutive entries of a series are worth one independent entry: its autocorrelation time."""
-    m = len(residuals)
-    power = np.abs(np.fft.rfft(residuals, 2 * m)) ** 2
-    covariances = np.fft.irfft(power)[:m]
-    if covariances[0] <= 0:
-        return 1.0
-    correlations = covariances / covariances[0]
-    lags = np.argmax(np.append(correlations[1:], 0) < 2 / math.sqrt(m))
-    return float(1 + 2 * correlations[1 : lags + 1].sum())
-
-# %% ../../nbs/groups/05_units.ipynb #b631a5b6
-def smoothness(points: np.ndarray, labels: np.ndarray, clock: np.ndarray) -> float:
-    """The same time, in all directions at once, from the steps between consecutive rows of each cluster."""
+# %% ../../nbs/groups/05_units.ipynb #2ca2edf9
+def slow_and_fast(points: np.ndarray, labels: np.ndarray, clock: np.ndarray) -> tuple[float, float]:
+    """The two parts of the variance within clusters, summed over all directions."""
     order = np.lexsort((clock, labels))
     steps = np.diff(points[order], axis=0)[np.diff(labels[order]) == 0]
     residuals = points - (Cells.of(labels).averager() @ points)[labels]
-    return max(4 * squared_lengths(residuals).sum() / (squared_lengths(steps).sum() + TINY) - 1, 1)
+    freedom = max(len(steps), 1)
+    fast = squared_lengths(steps).sum() / 2 / freedom + TINY
+    return max(squared_lengths(residuals).sum() / freedom - fast, 0), fast
+
+# %% ../../nbs/groups/05_units.ipynb #f5c7023a
+def drift(points: np.ndarray, clock: np.ndarray) -> float:
+    """The squared distance from the mean of the earlier half of the rows to that of the later half, beyond chance."""
+    if len(points) < 2:
+        return 0.0
+    earlier, later = np.array_split(points[np.argsort(clock)], 2)
+    step = later.mean(axis=0) - earlier.mean(axis=0)
+    by_chance = points.var(axis=0, ddof=1).sum() * (1 / len(earlier) + 1 / len(later))
+    return float(step @ step - by_chance)
+
+# %% ../../nbs/groups/05_units.ipynb #b631a5b6
+EXPLAINED = 0.25  # of the membership's variance: the earlier half of one of two alternating kinds has a third
+
+
+def keeps_to_periods(inside: np.ndarray, clock: np.ndarray) -> bool:
+    """Whether the rows `inside` come at other times than the rest."""
+    periods = np.array_split(inside[np.argsort(clock)], math.isqrt(len(inside)))
+    shares = [period.mean() for period in periods]
+    return bool(np.var(shares) > EXPLAINED * inside.var())
