@@ -100,16 +100,16 @@ def test_a_model_with_batches_is_saved_and_drawn_from_python(run):
         assert members.get_data()[0].sum() == SICK[rows.index].sum()
 
 
-@pytest.mark.parametrize("column", ["subject", "sample"])
-def test_replicates_are_no_groups_once_they_are_named(run, column):
+def test_replicates_are_no_groups_once_they_are_named(run):
     subject = np.random.default_rng(0).permutation(400) // 20
     frame = noise(20, 30).iloc[subject].reset_index(drop=True) + 0.2 * noise(400, 30, seed=1)
     samples = [f"s{own}_{i}" for i, own in enumerate(subject)]
     frame.assign(sample=samples, subject=[f"s{own}" for own in subject]).to_csv("t.csv", index=False)
     assert json.loads(run("fit t.csv --json"))["groups"]
-    assert run(f"fit t.csv --unit {column} --out out").startswith("No group was found")
-    assert ("20 units" in run.err) == (column == "sample")
+    assert run("fit t.csv --unit subject --out out").startswith("No group was found")
     assert pd.read_csv("out/labels.csv")["sample"].tolist() == samples
+    run("fit t.csv --unit sample", status=2)
+    assert "no two rows have the same 'sample'" in run.err
 
 
 def test_a_groups_units_are_counted(run):

@@ -9,7 +9,6 @@ import argparse
 import json
 import shutil
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -118,8 +117,6 @@ def _prepare(args: argparse.Namespace, files: dict[str, str]) -> tuple[ListDecod
     """The model, which is not yet fitted; the table, with no missing cell; and the trusted rows."""
     named = [*args.describe, args.time, args.batch, args.unit, args.labels, args.controls and args.controls[0]]
     table = read_table(args.file, aside=[name for name in named if name is not None], **given(args, COLUMNS | FORMAT))
-    if args.unit is not None and table.ids is None and table.kept.all() and table.aside[args.unit].is_unique:
-        table = replace(table, ids=pd.Index(table.aside[args.unit]), reading=replace(table.reading, id=args.unit))
     if args.missing == "fill":  # first, so that control rows are filled too
         table = handle_missing(table, "fill")
     model = _model(args, table, files)

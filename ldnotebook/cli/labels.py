@@ -87,19 +87,6 @@ def complete_column(table: FileTable, name: str | None, flag: str) -> pd.Series 
     return column
 
 
-def _without_replicate(names: pd.Series) -> pd.Series:
-    """The units of rows whose `names` are all distinct."""
-    stems = names.str.extract(r"^(.+)[-_. ][^-_. ]+$")[0]
-    if stems.hasnans or stems.is_unique or stems.nunique() == 1:
-        warn(f"no two rows have the same {names.name!r}, so --unit joins none; name a column that replicates share")
-        return names
-    warn(
-        f"no two rows have the same {names.name!r}, so --unit took its first part, such as {stems[0]!r} of "
-        f"{names[0]!r}: {stems.nunique():,} units"
-    )
-    return stems
-
-
 class LabelColumns(NamedTuple):
     """What a file says of its rows beside their numbers. All but the first may be None."""
 
@@ -119,7 +106,10 @@ def label_columns(args: argparse.Namespace, table: FileTable) -> LabelColumns:
     batch = complete_column(table, args.batch, "--batch")
     unit = complete_column(table, args.unit, "--unit")
     if unit is not None and unit.is_unique:
-        unit = _without_replicate(unit)
+        raise ValueError(
+            f"--unit: no two rows have the same {args.unit!r}, so it joins none. Name a column that a subject's "
+            "replicates share, adding one if need be (309 for both 309_1 and 309_2), or leave out --unit"
+        )
     clusters = None
     if args.labels is not None:
         clusters = table.aside[args.labels]
