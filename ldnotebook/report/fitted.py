@@ -53,17 +53,17 @@ def _in_order_of(index: pd.Index, values: Any, name: str, X: Any) -> Any:
     if len(values) != len(index):
         raise ValueError(f"{name} has {len(values):,} rows, but the model was fitted on {len(index):,}")
     from_file = isinstance(X, FileTable)
-    numbered = from_file and values.index.name is None and values.index.dtype.kind == "i"
-    unnamed = _positional(index) and not isinstance(X.X if from_file else X, pd.DataFrame)
-    if numbered or unnamed or _positional(values.index) or values.index.equals(index):
+    anonymous = X.ids is None if from_file else _positional(index) and not isinstance(X, pd.DataFrame)
+    if anonymous or _positional(values.index) or values.index.equals(index):
         return values.reset_index(drop=True)
+    numbered = from_file and values.index.name is None and np.array_equal(values.index, np.flatnonzero(X.kept))
     if from_file:  # a file's identifiers are text
         values = values.rename(index=str)
         index = pd.Series(index=index).rename(index=str).index
     order = values.index.get_indexer(index) if values.index.is_unique else np.full(len(index), -1)
     if order.min() >= 0:
         values = values.iloc[order]
-    elif not (_positional(index) or (from_file and X.ids is None)):
+    elif not (numbered or _positional(index)):
         raise ValueError(
             f"the index of {name} lacks or repeats the identifier {index[order.argmin()]!r}; correct it, or call "
             f"{name}.reset_index(drop=True) if its rows are in the fitted order"
