@@ -16,7 +16,7 @@ from scipy import sparse
 from scipy.io import mmwrite
 
 from ldnotebook.data.checks import real_matrix
-from ldnotebook.tables import read_like, read_table, reading_record, sheets
+from ldnotebook.tables import layout, read_like, read_table, reading_record
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -70,7 +70,7 @@ def test_binary_files_that_expand_too_far_are_refused(monkeypatch):
 
 
 def test_an_endless_line_is_refused(monkeypatch, tmp_path):
-    monkeypatch.setattr(sheets, "MAX_LINE", 100)
+    monkeypatch.setattr(layout, "MAX_LINE", 100)
     (tmp_path / "t.csv").write_text("a,b\n" + "0," * 100)
     with pytest.raises(ValueError, match="line 2 is longer than the limit"):
         read_table("t.csv")

@@ -57,6 +57,9 @@ MEASUREMENTS = {
     "kelvin": np.arange(273, 273 + M),
     "rank": RNG.permutation(M) + 1,
     "sales_to_date": 50 * WHOLE,
+    "house_price": 199_000 + WHOLE,
+    "pressure": 100_000 + WHOLE,
+    "molecules": 1e20 * WHOLE,
     "flow_id": RNG.random(M),
     "density": np.round(RNG.uniform(1, 9, M), 3),
 }
@@ -101,6 +104,17 @@ def test_dates_and_codes_that_show_themselves_are_left_out_unless_kept(name):
         (late("None"), "`na_values='None'`"),
         (late("-"), "`na_values='-'`"),
         ([f"{value / 8}kg" for value in WHOLE], "kg' is not a number"),
+        ([f"{value}kg" for value in WHOLE], "kg' is not a number"),
+        ([f"{value} mmol/L" for value in WHOLE], "mmol/L' is not a number"),
+        ([f"USD {value}" for value in WHOLE], r"'USD \d+' is not a number"),
+        (late("TRUE"), "'TRUE' is not a number"),
+        (late("99991231", DAYS.strftime("%Y%m%d")), "'x' may be identifiers or dates"),
+        (late("20240230", DAYS.strftime("%Y%m%d")), "'x' may be identifiers or dates"),
+        (late("0", DAYS.strftime("%Y%m%d"))[::-1], "'x' may be identifiers or dates"),
+        (DAYS[WHOLE % M].strftime("%y%m%d"), "'x' may be identifiers or dates"),
+        (DAYS.strftime("%G%V"), "'x' may be identifiers or dates"),
+        ([f"89490200000000{value:06}" for value in WHOLE], "'x' may be identifiers"),
+        (grouped(late(950, WHOLE + 2000), "."), "`thousands='.'`"),
         (grouped(WHOLE, "."), "`thousands='.'`"),
         (grouped(np.sort(WHOLE)[::-1], "."), "`thousands='.'`"),
         (grouped(np.sort(WHOLE), "."), "`thousands='.'`"),
@@ -124,6 +138,24 @@ def test_a_name_alone_drops_no_column():
     with pytest.raises(ValueError, match=r"'shop_id' may be identifiers.*`keep='shop_id'`"):
         read_table(saved(shop_id=WHOLE % 9))
     assert read_table("t.csv", keep="shop_id").X["shop_id"].tolist() == list(WHOLE % 9)
+
+
+@pytest.mark.parametrize("name", ["revenue_per_customer", "price_index", "cell_number"])
+def test_an_amount_that_is_named_like_a_code_is_not_dropped(name):
+    for amounts in (3000 * WHOLE, np.cumsum(WHOLE)):
+        with pytest.raises(ValueError, match=f"`keep='{name}'`"):
+            read_table(saved(**{name: amounts}))
+
+
+@pytest.mark.parametrize("cells", [late(10**20 + 1), late("", [2**60 + 1] * M)], ids=["too long", "beside a blank"])
+def test_a_whole_number_is_never_rounded_silently(cells):
+    with pytest.warns(UserWarning, match=f"in column 'x', rounded ({10**20 + 1}|{2**60 + 1})"):
+        read_table(saved(x=cells))
+
+
+def test_lakhs():
+    cells = late("1,23,45,678", [f"12,34,{value % 900 + 100}" for value in WHOLE])
+    assert read_table(saved(x=cells)).X["x"].tolist() == [int(cell.replace(",", "")) for cell in cells]
 
 
 @pytest.mark.parametrize("sep", ["\t", ";", "|"])
@@ -305,3 +337,12 @@ def test_labels_are_matched_by_identifier_or_refused(from_file):
     for changed in (labels.rename(index={"s299": "S299"}), labels.rename(index=str.upper), labels.rename({"s1": "s2"})):
         with pytest.raises(ValueError, match="the index of describe"):
             save_results(model, rows, "other", describe=changed)
+
+
+def test_labels_are_matched_to_a_files_numeric_identifiers():
+    rows = read_table(saved(BASE + 9 * (np.arange(M) < 60)[:, None], id=1001 + np.arange(M)))
+    model = ListDecodableMean(0.15, 3).fit(rows.X)
+    labels = pd.DataFrame({"state": ["broken"] * 60 + ["sound"] * 240}, 1001 + np.arange(M))[::-1]
+    assert "state: broken 100%" in save_results(model, rows, "out", describe=labels).read_text("utf-8")
+    with pytest.raises(ValueError, match="lacks or repeats the identifier '1005'"):
+        save_results(model, rows, "other", describe=labels.rename({1005: 5}))

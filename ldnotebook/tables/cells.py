@@ -23,14 +23,13 @@ from .options import OTHER_MARK, Format, warn
 __all__ = []
 
 # %% ../../nbs/tables/02_cells.ipynb #eb8a4aa4
-_TRUTH = {"true": "1", "false": "0"}
 _FLOATS = float, np.floating
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,'\s])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,'\u2019\s])(?:(?<=,)\d\d,)*\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
 
 
 def number(cell: str, mark: str) -> float | None:
     """The value of a text with this decimal mark, or None if it is not a number."""
-    cell = _TRUTH.get(cell.lower(), cell).replace("\N{MINUS SIGN}", "-")
+    cell = cell.replace("\N{MINUS SIGN}", "-")
     grouped = _GROUPED.fullmatch(cell)
     if grouped and grouped[1] != mark:
         cell = cell.replace(grouped[1], "")
@@ -74,7 +73,7 @@ def with_mark(form: Format, marks: list[str | None]) -> Format:
     return replace(form, seen=(form.sep or "") + max(".,", key=marks.count))
 
 # %% ../../nbs/tables/02_cells.ipynb #f081d4e9
-FEW_WHOLE = 3  # distinct whole numbers: a zero and one more occur by chance in a wide table
+_CHANCE_WHOLE = 1  # of the distinct numbers but zero may be whole by chance, in some column of a wide table
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -89,7 +88,9 @@ def _column_mark(cells: list[str], name: str, form: Format, price: bool) -> str:
     if form.given_mark or own or not doubtful:
         return form.given_mark or form.seen_mark or own or "."
     mark = doubtful[-4]
-    if not price and mark == usual_mark(form) and sum(mark not in cell for cell in cells) < FEW_WHOLE:
+    whole = sum(mark not in cell and cell != "0" for cell in cells)
+    keeps_zeros = any(mark in cell and cell.endswith("0") for cell in cells)
+    if not price and mark == usual_mark(form) and whole <= (0 if keeps_zeros else _CHANCE_WHOLE):
         return mark
     if price and form.seen_mark == OTHER_MARK[mark]:
         return OTHER_MARK[mark]
@@ -114,17 +115,21 @@ def _without_symbols(cells: list[str]) -> tuple[list[str], str]:
 
 # %% ../../nbs/tables/02_cells.ipynb #4243c3e2
 _NUMERIC_SHARE = 0.25  # of the cells, or of the distinct ones: labels pass for numbers less often
+_TRUTH = "true", "false", "1", "0"
 _STORED_NUMBERS = "floating", "mixed-integer-float", "decimal", "boolean", "empty"
 _SIGNS = (
     f"[-+(){_SYMBOLS}<>=~*\xb0\xb1\u2212\u2264\u2265\xa0\u202f .,]{{0,3}}"  # that may stand before or after a number
 )
 _DIGITS = (
     r"\d+([.,]\d+)?([eE][-+]?\d+)?"
-    "|\\d{1,3}([,' \xa0\u202f]\\d{3})+([.,]\\d+)?"
+    "|\\d{1,3}(,\\d\\d)*([,'\u2019 \xa0\u202f]\\d{3})+([.,]\\d+)?"
     r"|\d{1,3}(\.\d{3})+,\d+"
     r"|\d{1,3}((\.\d{3}){2}|(\.\d{3})*\.[03-9]\d\d(\.\d{3})*)"  # which no IP address matches
 )
-_NUMBER_LIKE = rf"^({_SIGNS}({_DIGITS})({_SIGNS}|\s\S{{1,5}})?|-?\d*[.,]\d+\D{{0,5}}|(?i:true|false))$"
+_CURRENCY = r"(USD|EUR|GBP|CHF|INR|R\$|Rs\.?|kr\.?) "
+# Any short word after a space may be a unit. Without the space only the commonest are, since 12A is a label.
+_UNIT = r"\s\S{1,5}|\s?[a-zµμ]{1,5}/[A-Za-zµμ]{1,3}[23]?|[kmµμn][gl]|[kcmµμn]m|ms|lbs?|k?Hz|[kMG]B|°[CF]"
+_NUMBER_LIKE = rf"^(({_SIGNS}|{_CURRENCY})({_DIGITS})({_SIGNS}|{_UNIT})|-?\d*[.,]\d+\D{{0,5}}|(?i:true|false))$"
 
 
 def is_plain(dtype: Any) -> bool:
@@ -143,20 +148,24 @@ def _parsed(texts: pd.Series, form: Format) -> pd.Series | None:
     numeric = np.asarray(pc.match_substring_regex(distinct, _NUMBER_LIKE))
     if max(numeric.mean(), numeric[codes].mean()) < _NUMERIC_SHARE:
         return None
+    if all(cell.lower() in _TRUTH for cell in distinct):
+        return texts.str.lower().isin(["true", "1"]).astype(float)
     cells, symbol = _without_symbols(list(distinct))
     mark = _column_mark(cells, texts.name, form, price=symbol not in ("", "%"))
     values = np.array([number(cell, mark) for cell in cells])
-    strays = texts[np.array([value is None for value in values])[codes]]
-    if len(strays):
-        cell = strays.iloc[0]
+    unread = texts[np.array([value is None for value in values])[codes]]
+    if len(unread):
+        cell = unread.iloc[0]
         remedy = f"correct the cell, or pass `na_values={cell!r}` if it stands for a missing one"
         if number(cell, OTHER_MARK[mark]) is not None:
             remedy = f"pass `decimal={OTHER_MARK[mark]!r}` and `thousands={mark!r}` if the whole file is written so"
-        if strays.index.equals(texts.index[:1]):
+        elif len(unread) == len(texts):
+            remedy = "take the units or signs out of the cells"
+        if unread.index.equals(texts.index[:1]):
             remedy += " (or delete the row, if it holds units)"
         raise ValueError(
-            f"{texts.index.name} {strays.index[0]}, column {texts.name!r}: {cell!r} is not a number "
-            f"({len(strays):,} of {len(texts):,} cells); {remedy}"
+            f"{texts.index.name} {unread.index[0]}, column {texts.name!r}: {cell!r} is not a number "
+            f"({len(unread):,} of {len(texts):,} cells); {remedy}"
         )
     if symbol == "%":
         values = values / 100

@@ -24,9 +24,19 @@ __all__ = []
 # %% ../../nbs/tables/03_columns.ipynb #93eaa382
 _ID_NAME = re.compile(r"id_.*|(.*_)?(id|zip|sku|(zip|post|postal|bar)_?code)_?")
 _CODE_NAME = re.compile(r"(.*_)?(code|key|index|no|nr|num|number|serial|phone|customer|order|invoice|account|user)_?")
+_AMOUNT_NAME = re.compile(
+    r"(?!(order|invoice|account|customer|serial|phone)_).+_(index|num|number|customer|order|invoice|account|user)_?"
+)
 _DATE_NAME = re.compile(r"(?!.*to_date)(day|(.*_)?(date|datetime|timestamp)(_.*)?|(created|updated)_at)")
 _FIRST_DAY = 20_000  # a spreadsheet's number for a day in 1954
 _FIRST_MONTH = 190_001  # the smallest number that spells a date
+_CALENDAR = (
+    r"(19|20)?\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?"  # a day, perhaps with its time
+    r"|(19|20)\d\d(0[1-9]|[1-4]\d|5[0-3])"  # a month or a week
+    r"|\d{3,4}(19|20)\d\d"  # a day with its year last
+)
+_MOSTLY_DATES = 0.8  # of the distinct numbers; of those that measure something, half at most look like dates
+_LONG = 1e15  # instruments give no more digits than this has, and a float holds hardly more
 _ID_DIGITS = 4  # shorter numbers often have one length by chance
 _CODE_DIGITS = 7  # a vaguer name needs longer ones
 _TELLING_ROWS = 10  # fewer numbers than this are often distinct, and sometimes sorted, by chance
@@ -47,6 +57,13 @@ def _spell_dates(values: np.ndarray) -> bool:
     return all(date_readings(spelled(pd.Series(some))) for some in (values[:1], values))
 
 
+def _resemble_dates(values: np.ndarray) -> bool:
+    distinct = np.unique(values)
+    if len(distinct) < _TELLING_ROWS or np.median(distinct) < _FIRST_MONTH:
+        return False
+    return spelled(pd.Series(distinct)).str.fullmatch(_CALENDAR).mean() > _MOSTLY_DATES
+
+
 def _role(column: pd.Series, values: np.ndarray) -> str:
     """What a column of numbers is: "empty", "date", "code", "doubtful", "suspect" or "measurement"."""
     values = values[~np.isnan(values)]
@@ -54,6 +71,8 @@ def _role(column: pd.Series, values: np.ndarray) -> str:
         return "empty"
     if counts_time(column.name, values):
         return "date"
+    if np.isinf(values).any():  # which is refused later, with its line
+        return "measurement"
     steps = np.diff(values)
     telling = len(values) >= _TELLING_ROWS
     rising = telling and (steps.min() > 0 or steps.max() < 0)
@@ -65,16 +84,21 @@ def _role(column: pd.Series, values: np.ndarray) -> str:
         return "date"
     if not is_plain(column.dtype) and spelled(column).str.fullmatch(r"0\d{4,}").any():
         return "code"
-    if rising and low in (0, 1) and (np.abs(steps) == 1).all():
+    by_ones = rising and (np.abs(steps) == 1).all()
+    if by_ones and low in (0, 1):
         return "code"
     distinct = high - low >= len(steps) and len(np.unique(values)) == len(values)
     lengths = {len(f"{end:.0f}") for end in (low, high)}
     digits = lengths.pop() if len(lengths) == 1 else 0  # that all the numbers have
-    if _ID_NAME.fullmatch(_words(column.name)):
+    name = _words(column.name)
+    if _ID_NAME.fullmatch(name):
         return "code" if distinct or digits >= _ID_DIGITS else "doubtful"
-    if _CODE_NAME.fullmatch(_words(column.name)):
-        return "code" if rising or digits >= _CODE_DIGITS else "suspect"
-    if rising and np.ptp(steps) > 1:
+    if _CODE_NAME.fullmatch(name):
+        if not rising and digits < _CODE_DIGITS:
+            return "suspect"
+        return "doubtful" if _AMOUNT_NAME.fullmatch(name) and not by_ones else "code"
+    long = low >= _LONG and column.nunique() >= _TELLING_ROWS and spelled(column).str.isdigit().any()
+    if long or (rising and np.ptp(steps) > 1) or _resemble_dates(values):
         return "doubtful"
     return "suspect" if distinct and telling else "measurement"
 
@@ -102,11 +126,19 @@ def _numbers_unless_identifiers(column: pd.Series, form: Format) -> pd.Series | 
 
 def _in_question(cells: pd.DataFrame) -> list[str]:
     """All columns but those of small numbers that soon repeat, under a plain name. Most of a wide table are such."""
-    head = cells[:_TELLING_ROWS].select_dtypes(["float32", "float64"])
-    ordered = np.sort(head.to_numpy(), axis=0)
-    ordinary = set(head.columns[(ordered[1:] == ordered[:-1]).any(axis=0) & (ordered[0] < _FIRST_DAY)])
+    floats = cells.select_dtypes(["float32", "float64"])
+    head = np.sort(floats[:_TELLING_ROWS].to_numpy(), axis=0)
+    repeats = (head[1:] == head[:-1]).any(axis=0)
+    ordinary = set(floats.columns[repeats & (floats.max().to_numpy() < _FIRST_DAY)])
     named = re.compile(f"{_ID_NAME.pattern}|{_CODE_NAME.pattern}")
     return [name for name in cells if name not in ordinary or named.fullmatch(_words(name))]
+
+
+def _note_rounding(column: pd.Series, values: pd.Series) -> None:
+    long = spelled(column[values.abs() >= 2**53])
+    rounded = [cell for cell in long if cell.lstrip("-").isdigit() and int(cell) != float(cell)]
+    if rounded and values.dtype.kind == "f":
+        warn(f"in column {column.name!r}, rounded {rounded[0]} and the like to about sixteen digits")
 
 
 def measurements(cells: pd.DataFrame, form: Format, keep: Collection[str] = ()) -> tuple[pd.DataFrame, list[str]]:
@@ -125,7 +157,7 @@ def measurements(cells: pd.DataFrame, form: Format, keep: Collection[str] = ()) 
     if roles["doubtful"]:
         name = roles["doubtful"][0]
         raise ValueError(
-            f"{listed(roles['doubtful'])} may be identifiers: pass `id={name!r}`, `ignore={name!r}` or "
+            f"{listed(roles['doubtful'])} may be identifiers or dates: pass `id={name!r}`, `ignore={name!r}` or "
             f"`categories={name!r}`, or `keep={name!r}` for a measurement"
         )
     if 0 < 2 * len(roles["suspect"]) <= cells.shape[1]:  # in a table of large counts, most columns never repeat
@@ -135,6 +167,8 @@ def measurements(cells: pd.DataFrame, form: Format, keep: Collection[str] = ()) 
     left_out("identifier or date", roles["code"] + roles["date"], "; pass `keep` for a measurement")
     labels = roles["code"] + roles["text"] + roles["date"]
     fitted = cells.columns.drop(labels + roles["empty"])
+    for name in fitted.intersection(list(converted)):
+        _note_rounding(cells[name], converted[name])
     if converted:
         cells = pd.concat([cells.drop(columns=list(converted)), *converted.values()], axis=1)
     return cells.reindex(columns=fitted), labels

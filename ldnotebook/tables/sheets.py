@@ -6,17 +6,15 @@
 from __future__ import annotations
 
 import codecs
-import csv
 import io
 import os
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, compress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,119 +22,35 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow
 
-from ..data.checks import MAX_COLUMNS
-from .cells import FEW_WHOLE, looks_numeric, settled_mark, usual_mark, with_mark
+from .cells import looks_numeric, settled_mark, usual_mark, with_mark
 from .columns import is_index
-from .options import UNPACKERS, Format, counted, open_text, warn
+from ldnotebook.tables.layout import (
+    MAX_LINE,
+    PLAIN_NUMBER,
+    check_row_names,
+    checked_lines,
+    find_layout,
+    find_separator,
+    first_lines,
+    wrong_width,
+)
+from .options import UNPACKERS, Format, open_text, warn
 
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/tables/04_sheets.ipynb #60509f04
-SAMPLE_ROWS = 100  # enough to show how a file is laid out
-_Rows = dict[int, list[str]]  # by their numbers in the file
-_NUMBER = re.compile(r"\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*")
-
-
-def _filled(row: Iterable[str]) -> int:
-    return sum(map(bool, map(str.strip, row)))
-
-
-def split_header(sample: _Rows, form: Format) -> tuple[list[str], int]:
-    """The columns' names, and the number of the first row beneath them."""
-    lines = [line for line in sample if _filled(sample[line])]
-    if not lines:
-        raise ValueError("there are no rows" + (" after `skip_rows`" if form.skip_rows else ""))
-    if form.header is False:
-        return [f"x{j}" for j in range(len(sample[lines[0]]))], lines[0]
-    counts = [1 + _filled(sample[line][1:]) for line in lines]  # the cell above a saved index is empty
-    usual = 0 if form.skip_rows else np.median(counts)
-    titles = next(i for i, count in enumerate(counts) if 2 * count > usual)
-    line = lines[titles]
-    if line == lines[-1]:
-        raise ValueError("there are no rows beneath the header; pass `header=False` if the only row holds data")
-    first_row = sample[lines[titles + 1]]
-    names = [cell.strip() for cell in sample[line]]
-    names[0] = re.sub("^# (?!of )", "", names[0])
-    if names[0] == "#" and len(names) > len(first_row):
-        del names[0]
-    above_numbers = [name for name, cell in zip(names, first_row, strict=False) if name and looks_numeric(cell)]
-    if form.header is None and 2 * sum(bool(_NUMBER.fullmatch(name)) for name in above_numbers) > len(above_numbers):
-        if above_numbers != list(map(str, range(len(above_numbers)))):
-            raise ValueError(
-                f"line {line} holds numbers: pass `header=False` if they are data, or `header=True` if they are names"
-            )
-        warn(f"took 0, 1, ... on line {line} for column names; pass `header=False` if they are data")
-    if titles:
-        warn(f"took line {line} for the header, and skipped the title above it")
-    return names, min(later for later in sample if later > line)
-
-# %% ../../nbs/tables/04_sheets.ipynb #2e35165d
-MAX_LINE = 2**26  # characters: sixteen for each of the most columns that a table may have
-_SAMPLE_TEXT = 2**20  # characters that show the layout, though a wide file has few rows in them
-_SAMPLE_LINES = 5  # but never fewer lines than these
-_SEPARATORS = "\t;|, "  # a tie goes to the earlier one: commas and spaces also occur inside numbers
-_OPEN_QUOTE = "opens a quote that is not closed in its cell; remove that quote, or double it and quote the cell"
-
-
-def _lines(file: IO[str], skip: int) -> Iterator[str]:
-    """The file's lines, of which the first `skip` are made blank."""
-    for line, text in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
-        if len(text) > MAX_LINE:
-            raise ValueError(f"line {line} is longer than the limit of {MAX_LINE:,} characters")
-        if line == 1 and "\0" in text:
-            raise ValueError("it holds NUL characters; if the file is in UTF-16, pass `encoding='utf-16-le'`")
-        yield text.strip(" \n") + "\n" if line > skip else "\n"
-
-
-def _head(lines: Iterator[str]) -> list[str]:
-    """The first lines, up to the end of a row."""
-    head = []
-    size = quotes = rows = 0
-    for text in lines:
-        head.append(text)
-        size += len(text)
-        quotes += text.count('"')
-        rows += quotes % 2 == 0 and bool(text.strip(_SEPARATORS + "\n"))
-        if rows >= (_SAMPLE_LINES if size > _SAMPLE_TEXT else SAMPLE_ROWS) or size > MAX_LINE:
-            break
-    return head
-
-
-def _separator(head: list[str]) -> str:
-    unquoted = re.sub('"[^"]*"| +', lambda found: found[0][0], "".join(head))
-    rows = list(filter(None, unquoted.split("\n")))
-
-    def agreeing_rows(sep: str) -> int:
-        cuts = Counter(row.count(sep) for row in rows)
-        uncut = cuts.pop(0, 0)
-        most = max(cuts.values(), default=0)
-        return most if most >= uncut else 0
-
-    return max(_SEPARATORS, key=agreeing_rows)
-
-
-def _records(head: list[str], sep: str) -> _Rows:
-    reader = csv.reader(head, delimiter=sep, skipinitialspace=True)
-    records = {}
-    line = 1
-    try:
-        for row in reader:
-            if len(row) > MAX_COLUMNS:
-                raise ValueError(f"line {line} has {len(row):,} fields, and the limit is {MAX_COLUMNS:,}")
-            if row:
-                records[line] = row
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"line {line}: {error}; check its quotes, and `sep`") from None
-    return records
-
-
-def _misfit(line: int, fields: int, width: int, remedy: str) -> ValueError:
-    return ValueError(f"line {line} has {counted(fields, 'field')}, not {width} as above; {remedy}")
-
 # %% ../../nbs/tables/04_sheets.ipynb #0d1ce217
 _BLOCK = 2**22  # bytes that one core parses at a time, unless the lines are long
+
+
+def _needs_no_tidying(path: Path, form: Format, head: list[str]) -> bool:
+    """Whether pyarrow can read the file itself."""
+    utf8 = codecs.lookup(form.encoding).name.startswith("utf-8")
+    padded = form.sep == " " or f'{form.sep} "' in "".join(head)
+    if padded or not utf8 or not path.is_file() or path.suffix.lower() in UNPACKERS:
+        return False
+    with path.open("rb") as file:
+        return not any(b"\0" in block for block in iter(lambda: file.read(_BLOCK), b""))
 
 
 def _in_memory(lines: Iterable[str], sep: str) -> pa.Buffer:
@@ -191,11 +105,13 @@ def _converted(table: pa.Table, plain: list[int], sample: list[tuple[str, ...]],
     for j in plain:
         if columns[j].type == pa.string() and usual_mark(form) == ".":
             others = columns[j].filter(pc.invert(pc.match_substring(columns[j], ".")))
-            if len(others) < len(table) and (settled_mark(sample[j]) or len(others.unique()) < FEW_WHOLE):
+            no_whole = set(others.unique().to_pylist()) <= form.missing | {"0"}
+            if len(others) < len(table) and (no_whole or settled_mark(sample[j])):
                 columns[j] = _cast(columns[j], "float64", missing)
     return pa.table(columns, table.column_names)
 
 # %% ../../nbs/tables/04_sheets.ipynb #07c0769b
+_OPEN_QUOTE = "opens a quote that is not closed in its cell; remove that quote, or double it and quote the cell"
 _CLOSING_MARK = re.compile(r"![A-Za-z_]+|```")
 
 
@@ -227,7 +143,7 @@ def _row_lines(table: pa.Table, misfits: list[Any], start: int, sep: str) -> pd.
             raise ValueError(f"line {line} {_OPEN_QUOTE}")
         elif row.text.strip(sep):
             remedy = "add or remove cells, or delete the line if it is a footer"
-            raise _misfit(line, row.actual_columns, row.expected_columns, remedy)
+            raise wrong_width(line, row.actual_columns, row.expected_columns, remedy)
     return pd.Index(lines, name="line")
 
 # %% ../../nbs/tables/04_sheets.ipynb #f516d585
@@ -242,51 +158,28 @@ def _without_blank_lines(frame: pd.DataFrame, content: Path | pa.Buffer, sep: st
     empty = [line for line in void if bare[line] and line < last]
     return frame.drop(void.difference(empty)), empty
 
-# %% ../../nbs/tables/04_sheets.ipynb #953374c2
-def _check_row_names(column: pd.Series, quoted: bool, width: int) -> None:
-    counts_rows = len(column) > 2 and list(column) == [str(i + 1) for i in range(len(column))]
-    if not (column.is_unique and (quoted or counts_rows or column.map(looks_numeric).mean() < 0.5)):
-        remedy = "if the first holds row names, as R's write.table saves them, add a name for it to the header"
-        raise _misfit(column.index[0], width, width - 1, remedy)
-
-
-def _layout(records: _Rows, form: Format) -> tuple[list[str], int, list[tuple[str, ...]], bool]:
-    """The names, the line beneath them, each column's first cells, and whether the header lacks the first name."""
-    names, start = split_header(records, form)
-    body = {line: row for line, row in records.items() if line >= start and _filled(row)}
-    first = min(body)
-    width = len(body[first])
-    sample = list(zip(*(row for row in body.values() if len(row) == width), strict=True))
-    row_names = width == len(names) + 1 and _filled(sample[-1]) > 0
-    if row_names:
-        names.insert(0, "")
-    if _filled(chain(names[width:], *sample[len(names) :])):  # further fields, or names, may only be empty
-        remedy = "check its quotes and `sep`, or pass `skip_rows` if a title is above the header"
-        raise _misfit(first, width, len(names), remedy)
-    return (names + [""] * width)[:width], start, sample, row_names
-
 # %% ../../nbs/tables/04_sheets.ipynb #863b9c2c
 def read_text(path: Path, form: Format, verbatim: Collection[str] = ()) -> tuple[pd.DataFrame, Format, list[int]]:
     """A file's cells, indexed by line; its settled format; and the rows that hold nothing. `verbatim` stay text."""
     with open_text(path, form.encoding) as file:
-        lines = _lines(file, form.skip_rows)
-        head = _head(lines)
-        sep = form.sep or _separator(head)
-        names, start, sample, row_names = _layout(_records(head, sep), form)
+        lines = checked_lines(file, form.skip_rows)
+        head = first_lines(lines)
+        sep = form.sep or find_separator(head)
+        names, start, sample, row_names = find_layout(head, sep, form)
         marks = list(map(settled_mark, sample))
         form = with_mark(replace(form, sep=sep), marks)
         missing = form.missing
         plain = [
             j
             for j, name in enumerate(names)
-            if name not in verbatim and not is_index(name) and all(map(_NUMBER.fullmatch, set(sample[j]) - missing))
+            if name not in verbatim
+            and not is_index(name)
+            and all(map(PLAIN_NUMBER.fullmatch, set(sample[j]) - missing))
         ]
         types = {str(j): "string" for j in range(len(names))}
         hinted = types | {str(j): "float64" for j in plain if marks[j]}
 
-        utf8 = codecs.lookup(form.encoding).name.startswith("utf-8")
-        padded = sep == " " or f'{sep} "' in "".join(head)
-        direct = utf8 and not padded and path.is_file() and path.suffix.lower() not in UNPACKERS
+        direct = _needs_no_tidying(path, form, head)
         content = path if direct else _in_memory(chain(head, lines), sep)
         misfits: list[Any] = []
 
@@ -306,7 +199,7 @@ def read_text(path: Path, form: Format, verbatim: Collection[str] = ()) -> tuple
     frame.columns = names
     frame, empty = _without_blank_lines(frame, content, sep)
     if row_names:
-        _check_row_names(frame.iloc[:, 0].drop(empty), head[start - 1].startswith('"'), len(names))
+        check_row_names(frame.iloc[:, 0].drop(empty), head[start - 1].startswith('"'), len(names))
     if not any(marks):  # the first rows did not show the decimal mark
         form = with_mark(form, [settled_mark(cells) for _, cells in frame.select_dtypes(exclude="number").items()])
     return frame, form, empty

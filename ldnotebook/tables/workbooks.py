@@ -16,8 +16,8 @@ from zipfile import ZipFile
 import pandas as pd
 
 from .cells import looks_numeric, settled_mark, with_mark
+from .layout import SAMPLE_ROWS, split_header
 from .options import TEXT_ALLOWANCE, Format, check_archive, counted, listed, warn
-from .sheets import SAMPLE_ROWS, split_header
 
 # %% auto #0
 __all__ = []
