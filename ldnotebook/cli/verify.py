@@ -20,7 +20,8 @@ import pandas as pd
 from .flags import COLUMNS, FORMAT, given
 from .predict import reading_of, saved_model
 from ..data.filling import lent_values
-from ..guarantee.result import Guarantee, load_guarantee, proved_clauses, remarks
+from ..guarantee.result import Guarantee, load_guarantee
+from ..guarantee.words import proved_clauses, remarks
 from ..report.files import restore
 from ..report.results import check_same_fit, same_labels
 from ..tables import handle_missing, read_like, read_table

@@ -33,7 +33,8 @@ def clearances_of(
     """Lower bounds on C_ij(q), for each part j and each q in `weights`."""
     kept = truncate(gaps, k)
     columns = np.flatnonzero(kept.any(axis=0))
-    Y, kept = Y[:, columns], kept[:, columns]
+    Y = Y[:, columns]
+    kept = kept[:, columns]
     V = kept / np.maximum(np.linalg.norm(kept, axis=1, keepdims=True), _SHORTEST)
     half = (V * kept).sum(axis=1, keepdims=True) / 2
     error = 3 * rounding_error(len(Y) + k) * (np.abs(V) @ np.abs(Y).T + half)  # ours, and twice a verifier's
@@ -43,12 +44,14 @@ def clearances_of(
 
 def _caps(theirs: np.ndarray, ours: np.ndarray, weights: np.ndarray, squares: float) -> np.ndarray:
     """For each other part and each p in `weights`, the least q that Lemma 4 forbids. `squares` is gM."""
-    low, high = np.zeros(ours.shape, int), np.full(ours.shape, len(weights))
+    low = np.zeros(ours.shape, int)
+    high = np.full(ours.shape, len(weights))
     for _ in range(len(weights).bit_length()):  # a larger q is forbidden too, so bisect
         q = np.minimum((low + high) // 2, len(weights) - 1)
         allowed = np.sqrt(squares * (1 / weights + 1 / weights[q])) * (1 + MARGIN)
         forbidden = np.take_along_axis(theirs, q, axis=1) + ours > allowed
-        low, high = np.where(forbidden, low, q + 1), np.where(forbidden, q, high)
+        low = np.where(forbidden, low, q + 1)
+        high = np.where(forbidden, q, high)
     return np.append(weights, np.inf)[high]
 
 # %% ../../nbs/guarantee/04_anchor.ipynb #4a22b4c0
@@ -61,12 +64,14 @@ def anchor_weights(
     moment_bound: float,
 ) -> np.ndarray:
     """w: the least weight that each part holds of a qualifying set that it anchors, or NaN if it anchors none."""
-    least, starts = np.full(len(shares), np.nan), np.r_[0, weights]
+    least = np.full(len(shares), np.nan)
+    starts = np.r_[0, weights]
     for j, share in enumerate(shares):
         ends = np.minimum(np.r_[weights, np.inf], limits[j])
         caps = np.minimum(limits[:, None], np.outer(shares / share, ends))
         caps[:, 1:] = np.minimum(caps[:, 1:], _caps(clearances[:, j], clearances[j], weights, g * moment_bound))
         needed = np.maximum(starts, g * (1 - MARGIN) - np.delete(caps, j, axis=0).sum(axis=0))
-        if (possible := (starts < ends) & (needed <= ends)).any():
+        possible = (starts < ends) & (needed <= ends)
+        if possible.any():
             least[j] = max(needed[possible].min(), share)
     return least

@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike
 from ..data.checks import numeric_matrix
 from .proof import offset_of
 from .radius import least_passing
-from .result import finite
 from .scaling import UNSCALED, Scaling, Unpickled, checked_fit
+from .words import finite
 from ..sos.certificates import check_gram_size
 from ..sos.certify import MomentCertificate, certify_moment, rounded_up
 from ..sparse.moments import check_order, check_sparsity, subset_shift

@@ -83,9 +83,8 @@ def improve_metric(
         # The first weight and the first gain are those of I / n.
         weights = np.r_[metric.identity * n, lengths, np.zeros(len(new))]
         gains = np.r_[np.square(D).mean(), np.square(D @ sparse.csr_array(V.T)).mean(axis=0)]
-        weights = _reweighted(
-            weights, gains, 1 - turn / rounds
-        )  # steps shrink, so that the last sample does not decide
+        step = 1 - turn / rounds  # which shrinks, so that the last sample does not decide
+        weights = _reweighted(weights, gains, step)
         identity = weights[0] if weights[0] >= _LEAST_IDENTITY else 0
         weights = weights[1:]
         best = np.argsort(-weights)[: min(_KEPT, (weights > _LEAST_WEIGHT).sum())]

@@ -10,7 +10,6 @@ import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from textwrap import fill
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -22,7 +21,7 @@ from .proof import Proof, largest
 from .scaling import Scaling, Unpickled
 from .storage import read_fields, write_fields
 from .verifier import BOUND_RANGE, guarantee_holds
-from ..sos.certify import rounded_up
+from .words import finding_of, finite, in_full, proved_clauses, remarks
 from ..sparse.reduction import inlier_count
 
 if TYPE_CHECKING:
@@ -45,15 +44,6 @@ def conclusion(proof: Proof, g: int, moment_bound: float, before: int, after: in
     radii, shares = proof.radii(g, moment_bound)
     listed = np.pad(radii, (before, after), constant_values=np.nan)
     return {"moment_bound": moment_bound, "radius": largest(radii), "radii": listed, "shares": shares}
-
-
-def finite(x: float) -> float | None:
-    """A number for strict JSON, which has no NaN or infinity."""
-    return float(x) if np.isfinite(x) else None
-
-
-def _named(centres: Any) -> str:
-    return ("centre " if len(centres) == 1 else "centres ") + ", ".join(map(str, centres))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +69,6 @@ class Filled(NamedTuple):
 _NONE_FILLED = Filled()
 
 # %% ../../nbs/guarantee/14_result.ipynb #b3364b01
-_MOST = 0.9  # of a group's rows; a proof may place the others anywhere
-_NAMED = 5  # groups that one sentence can carry
 _SPAN = 10  # the curve covers this factor on each side of the bound
 _POINTS = 25  # enough for it to look smooth
 
@@ -166,7 +154,7 @@ class Guarantee(Unpickled):
     @property
     def findings(self) -> list[dict[str, Any]]:
         """For each fitted group: its `rows`, the `centres` that it belongs to, their largest `radius`, and a `text`."""
-        return [_finding(self, group) for group in range(len(self.fitted.members))]
+        return [finding_of(self, group) for group in range(len(self.fitted.members))]
 
     @property
     def sentence(self) -> str:
@@ -234,76 +222,7 @@ class Guarantee(Unpickled):
         write_fields(path, fields)
 
     def __repr__(self) -> str:
-        findings = self.findings
-        lines = [
-            fill(self.sentence, 100, subsequent_indent="  "),
-            "  centre    rows  variance at most        radius  groups",
-        ]
-        for j, (rows, moment) in enumerate(zip(self.proof.sizes, self.proof.moments, strict=True), self.n_candidates):
-            radius = "never needed" if np.isnan(self.radii[j]) else rounded_up(self.radii[j])
-            groups = ", ".join(str(finding["group"]) for finding in findings if j in finding["centres"])
-            lines.append(f"{j:>8}{rows:>8,}{rounded_up(moment):>18}{radius:>14}  {groups}".rstrip())
-        advice = "verify(X) rechecks the proof from the table, and plot() shows how the radius depends on the bound."
-        return "\n".join([*lines, advice])
-
-# %% ../../nbs/guarantee/14_result.ipynb #822b8abd
-def _finding(guarantee: Guarantee, group: int) -> dict[str, Any]:
-    fitted = guarantee.fitted
-    parts = guarantee.proof.parts[np.append(fitted.members[group], False)[fitted.labels]]  # of the group's rows
-    if not len(parts):
-        return {"group": group, "rows": 0, "centres": [], "radius": None, "text": f"group {group} has no rows here"}
-    counts = np.bincount(parts)
-    order = np.argsort(-counts, kind="stable")
-    needed = 1 + np.searchsorted(counts[order].cumsum(), _MOST * len(parts))
-    centres = np.sort(guarantee.n_candidates + order[:needed]).tolist()
-    radius = finite(largest(guarantee.radii[centres]))
-    size = "never needed" if radius is None else f"radius {'up to ' * (len(centres) > 1)}{rounded_up(radius)}"
-    text = f"group {group} belongs to {_named(centres)} ({size})"
-    return {"group": group, "rows": len(parts), "centres": centres, "radius": radius, "text": text}
-
-
-def _bound(guarantee: Guarantee) -> str:
-    return rounded_up(-guarantee.moment_bound).removeprefix("-")  # which is rounded down
-
-
-def proved_clauses(guarantee: Guarantee) -> list[str]:
-    """What is proved and assumed; then, if the fit has groups, the radius of each."""
-    rows = f"of the {len(guarantee.proof.labels):,} rows (alpha={guarantee.alpha:g})"
-    columns = "column" if guarantee.k == 1 else "columns"
-    variance = f"at most {_bound(guarantee)} along every direction in at most k={guarantee.k} {columns}"
-    if guarantee.impossible:
-        return [
-            f"No set of {guarantee.min_rows:,} or more {rows} has a variance of {variance}, in {guarantee.units}, so "
-            "there is no radius to give: raise the bound or lower alpha"
-        ]
-    count = len(guarantee.means)
-    statement = (
-        f"If the inliers are at least {guarantee.min_rows:,} {rows} and their variance is {variance}, then whatever "
-        f"the other rows are, their mean is within {rounded_up(guarantee.radius)} of one of {count} centres (listed "
-        f"as means: {guarantee.n_candidates} fitted, {count - guarantee.n_candidates} added), over any k columns and "
-        f"in {guarantee.units}"
-    )
-    texts = [finding["text"] for finding in guarantee.findings]
-    if len(texts) > _NAMED:
-        texts[_NAMED:] = [f"and the findings list {len(texts) - _NAMED} more"]
-    return (
-        [statement, f"it is even within some centre's own radius, where {', '.join(texts)}"] if texts else [statement]
-    )
-
-
-def remarks(guarantee: Guarantee) -> list[str]:
-    """That the bound is a guess, or that the fit missed something."""
-    clauses = []
-    seen = guarantee.fitted.variances
-    if guarantee.guessed:
-        clauses.append(f"the bound of {_bound(guarantee)} is only a guess")
-    if guarantee.guessed and len(seen):
-        span = dict.fromkeys([f"{seen.min():.3g}", f"{seen.max():.3g}"])
-        clauses[0] += f", beside about {' to '.join(span)} in the fit"
-    if guarantee.missed:
-        verb = "is" if len(guarantee.missed) == 1 else "are"
-        clauses.append(f"the fit missed something: {_named(guarantee.missed)} {verb} far from every candidate")
-    return clauses
+        return in_full(self)
 
 # %% ../../nbs/guarantee/14_result.ipynb #ab5493b7
 def _built(fields: Any) -> Guarantee:
