@@ -46,7 +46,8 @@ _Draw = Callable[..., "Figure"]
 def _png(figure: Figure) -> bytes:
     import matplotlib.pyplot as plt
 
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=_DPI)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=_DPI)
     plt.close(figure)
     return buffer.getvalue()
 
@@ -59,7 +60,8 @@ def animation(draw: _Draw, tour: Sequence[dict[str, Any]]) -> bytes:
     strip = Image.fromarray(np.vstack(pictures)).quantize(_COLOURS, Image.Quantize.FASTOCTREE)  # one palette for all
     height, width, _ = pictures[0].shape
     first, *rest = (strip.crop((0, i * height, width, (i + 1) * height)) for i in range(len(tour)))
-    first.save(buffer := io.BytesIO(), "png", save_all=True, append_images=rest, duration=_FRAME_MS)
+    buffer = io.BytesIO()
+    first.save(buffer, "png", save_all=True, append_images=rest, duration=_FRAME_MS)
     return buffer.getvalue()
 
 

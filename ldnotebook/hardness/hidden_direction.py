@@ -24,7 +24,8 @@ def sample_hidden(
     mixture: MatchedMixture, direction: ArrayLike, size: int, random_state: int | np.random.Generator | None = 0
 ) -> tuple[np.ndarray, np.ndarray]:
     """`size` rows that follow `mixture` along the unit vector `direction`, and a mask of the inliers."""
-    v, rng = np.asarray(direction, dtype=float), np.random.default_rng(random_state)
+    v = np.asarray(direction, dtype=float)
+    rng = np.random.default_rng(random_state)
     if v.ndim != 1 or not np.isclose(v @ v, 1):
         raise ValueError("direction must be one vector of length 1")
     along, inliers = mixture.sample(size, rng)
@@ -43,7 +44,9 @@ def correlation(mixture: MatchedMixture, r: ArrayLike) -> np.ndarray:
     r = np.asarray(r, dtype=float)
     if not (np.abs(r) <= 1 + 1e-12).all():
         raise ValueError("r is an inner product of unit vectors, and must lie in [-1, 1]")
-    m, p, s = mixture.means, 1 - mixture.variances, np.clip(r, -1, 1)[..., None, None]
+    m = mixture.means
+    p = 1 - mixture.variances
+    s = np.clip(r, -1, 1)[..., None, None]
     D = 1 - s**2 * np.outer(p, p)
     exponent = (2 * s * np.outer(m, m) - s**2 * (np.outer(m**2, p) + np.outer(p, m**2))) / (2 * D)
     with np.errstate(over="ignore", invalid="ignore"):

@@ -24,7 +24,8 @@ MAX_SPARSITY = 1000  # the law of r is tabulated on a k by k grid
 
 def _log_overlap_moments(n: int, k: int, degree: int) -> np.ndarray:
     """log E r^d for d = 0..degree."""
-    shared, total = np.arange(k + 1)[:, None], np.arange(1, k + 1)
+    shared = np.arange(k + 1)[:, None]
+    total = np.arange(1, k + 1)
     law = logsumexp(hypergeom.logpmf(shared, n, k, k) + binom.logpmf((shared + total) / 2, shared, 0.5), axis=0)
     d = np.arange(degree + 1)
     moments = np.log(2) + logsumexp(law + d[:, None] * np.log(total / k), axis=1)  # r and -r are equally likely

@@ -21,7 +21,8 @@ __all__ = ['largest_hidden_shift']
 # %% ../../nbs/hardness/01_moment_matching.ipynb #a6b08db3
 def _hermite_means(means: np.ndarray, variances: ArrayLike, degree: int) -> np.ndarray:
     """E H_j under each N(mean, variance): a row for each j = 0..degree, a column for each Gaussian."""
-    rows, excess = [np.zeros_like(means), np.ones_like(means)], np.asarray(variances) - 1
+    rows = [np.zeros_like(means), np.ones_like(means)]
+    excess = np.asarray(variances) - 1
     for j in range(degree):
         rows.append((means * rows[-1] + excess * np.sqrt(j) * rows[-2]) / np.sqrt(j + 1))
     return np.array(rows[1:])
@@ -86,14 +87,17 @@ def match_moments(alpha: float, t: int, shift: float | None = None) -> MatchedMi
     """Hide inliers N(shift, 1) of weight `alpha` behind `t` moments. `shift` defaults to 0.9 of the largest."""
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie in (0, 1) to leave room for outliers, got {alpha}")
-    largest, q = largest_hidden_shift(alpha, t), t // 2
+    largest = largest_hidden_shift(alpha, t)
+    q = t // 2
     shift = _DEFAULT_THETA * largest if shift is None else shift
     if not 0 <= shift < largest:
         raise ValueError(f"shift={shift} is infeasible: with alpha={alpha} and t={t} it must lie in [0, {largest:.7g})")
     best = np.linalg.svd(_shift_matrix(largest, q))[0][:, 0]
     atoms = hermeroots(best / np.sqrt(factorial(np.arange(q + 1)))).real
-    centres, is_outlier = np.r_[largest, atoms], np.arange(q + 1) > 0
-    table, target = _hermite_means(centres, 1.0 - is_outlier, t), np.eye(t + 1)[0]
+    centres = np.r_[largest, atoms]
+    is_outlier = np.arange(q + 1) > 0
+    table = _hermite_means(centres, 1.0 - is_outlier, t)
+    target = np.eye(t + 1)[0]
     weights = np.r_[alpha, np.linalg.solve(table[:q, 1:], target[:q] - alpha * table[:q, 0])]
     if not (weights.min() >= 0 and np.abs(table @ weights - target).max() <= _MATCH_TOLERANCE):
         raise ValueError(f"alpha={alpha} and t={t} are too extreme to match moments in floating point")

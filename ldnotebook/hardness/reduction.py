@@ -34,7 +34,8 @@ def detect_by_decoding(
     random_state: int | np.random.Generator | None = 0,
 ) -> Verdict:
     """Test independent rows `X` against N(0, I). `decoder` maps rows to candidate means; the first few count."""
-    X, rng = np.asarray(X, dtype=float), np.random.default_rng(random_state)
+    X = np.asarray(X, dtype=float)
+    rng = np.random.default_rng(random_state)
     if X.ndim != 2 or len(X) < 2 or X.size == 0:
         raise ValueError(f"X must be a table with at least two rows, got shape {X.shape}")
     if not isinstance(max_candidates, Integral) or max_candidates < 1:
@@ -49,7 +50,8 @@ def detect_by_decoding(
         return candidates[:max_candidates][lengths > 0] / lengths[lengths > 0, None]
 
     first, second = np.array_split(X[rng.permutation(len(X))], 2)
-    order, signs = rng.permutation(n), rng.choice([-1.0, 1.0], n)
+    order = rng.permutation(n)
+    signs = rng.choice([-1.0, 1.0], n)
     cosines = (directions(first)[:, order] * signs) @ directions(second[:, order] * signs).T
     cosine = float(cosines.max(initial=-1))
     return Verdict(cosine >= _ALARM_COSINE, cosine, min(1.0, max_candidates**2 / (2 * _ALARM_COSINE**2 * n)))

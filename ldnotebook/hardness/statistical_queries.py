@@ -39,7 +39,8 @@ class SamplingOracle:
             raise ValueError(f"need a positive tolerance and a failure in (0, 1), got {tolerance} and {failure}")
         if 2 * math.log(2 / failure) > MAX_ORACLE_ROWS * tolerance**2:
             raise ValueError(f"tolerance={tolerance} needs over {MAX_ORACLE_ROWS:,} rows for each query")
-        self.draw, self.rows_per_query = draw, math.ceil(2 * math.log(2 / failure) / tolerance**2)
+        self.draw = draw
+        self.rows_per_query = math.ceil(2 * math.log(2 / failure) / tolerance**2)
 
     def ask(self, query: _Query) -> float:
         """The mean of `query`, a function from a table to one value for each row."""
@@ -62,7 +63,9 @@ def query_lower_bound(mixture: MatchedMixture, n: int, k: int, overlap: float | 
     blocks, p = family_shape(n, k)
     if overlap is not None and not 0 < overlap < 1:
         raise ValueError(f"overlap must lie in (0, 1), got {overlap}")
-    k, order, chi2 = min(k, n), mixture.t + 1, float(correlation(mixture, 1))
+    k = min(k, n)
+    order = mixture.t + 1
+    chi2 = float(correlation(mixture, 1))
     if chi2 == 0:
         raise ValueError("with no shift the two hypotheses are the same")
     nu = 2 / math.sqrt(k) if overlap is None else overlap
@@ -83,7 +86,9 @@ class HidingOracle:
     """A STAT(tolerance) oracle for pure noise. Its answers so far are also legal for each P_v with v in `remaining`."""
 
     def __init__(self, mixture: MatchedMixture, directions: ArrayLike, tolerance: float) -> None:
-        self.mixture, self.tolerance, self.remaining = mixture, tolerance, np.array(directions, dtype=float)
+        self.mixture = mixture
+        self.tolerance = tolerance
+        self.remaining = np.array(directions, dtype=float)
         if self.remaining.ndim != 2 or not np.allclose(np.linalg.norm(self.remaining, axis=1), 1):
             raise ValueError("directions must be rows of length 1")
         if not tolerance > 0:
@@ -91,7 +96,8 @@ class HidingOracle:
 
     def ask(self, direction: ArrayLike, function: _Query) -> float:
         """The mean of `function(<direction, x>)`, for a unit vector `direction`."""
-        u, mixture = np.asarray(direction, dtype=float), self.mixture
+        u = np.asarray(direction, dtype=float)
+        mixture = self.mixture
         if u.shape != self.remaining.shape[1:] or not np.isclose(u @ u, 1):
             raise ValueError(f"direction must be a unit vector with {self.remaining.shape[1]} entries")
         edges = np.linspace(-1, 1, _CELLS + 1) * (_REACH + np.abs(mixture.means).max())
@@ -103,6 +109,7 @@ class HidingOracle:
             return steps @ np.diff(ndtr((edges[:, None] - r * mixture.means) / deviations) @ mixture.weights)
 
         overlaps, which = np.unique(np.clip(self.remaining @ u, -1, 1), return_inverse=True)
-        answer, truths = mean(0), np.array([mean(r) for r in overlaps])
+        answer = mean(0)
+        truths = np.array([mean(r) for r in overlaps])
         self.remaining = self.remaining[np.abs(truths - answer)[which] <= self.tolerance]
         return float(answer)

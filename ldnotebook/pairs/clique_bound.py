@@ -24,7 +24,8 @@ def check_graph(graph: ArrayLike) -> np.ndarray:
 # %% ../../nbs/pairs/03_clique_bound.ipynb #f9530ffe
 def graph_energy(X: ArrayLike, graph: ArrayLike, k: int, t: int = 2) -> float:
     """The energy Q of a graph on the rows of `X`, by enumeration: for small tables only."""
-    X, graph = np.asarray(X, dtype=float), check_graph(graph)
+    X = np.asarray(X, dtype=float)
+    graph = check_graph(graph)
     if len(graph) != len(X):
         raise ValueError(f"the graph has {len(graph)} vertices, but the table has {len(X)} rows")
     i, j = np.nonzero(np.triu(graph, 1))

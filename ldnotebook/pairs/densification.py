@@ -16,10 +16,13 @@ __all__ = []
 # %% ../../nbs/pairs/05_densification.ipynb #ec49698a
 def prune(graph: ArrayLike, sets: ArrayLike) -> np.ndarray:
     """Within each set, a mask on the vertices, keep deleting those joined to under two thirds of its first size."""
-    adjacency, members = check_graph(graph).astype(float), np.array(sets, dtype=bool)
+    adjacency = check_graph(graph).astype(float)
+    members = np.array(sets, dtype=bool)
     if members.shape[-1:] != adjacency.shape[:1]:
         raise ValueError(f"a set must be a mask on the {len(adjacency)} vertices, got shape {members.shape}")
     sizes = members.sum(axis=-1, keepdims=True)
-    while (weak := members & (3 * (members @ adjacency) < 2 * sizes)).any():
+    while True:
+        weak = members & (3 * (members @ adjacency) < 2 * sizes)
+        if not weak.any():
+            return members
         members &= ~weak
-    return members

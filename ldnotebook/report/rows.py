@@ -89,10 +89,8 @@ def _coordinates(
     towards = [f"towards {shorten(_set_name(rows, j))}" for j in shifts]
     if basis.shape[1] == 2:
         return points, (towards[0], f"across that line, {towards[1]}")
-    return np.c_[points, np.sqrt(np.maximum(lengths**2 - points[:, 0] ** 2, 0))], (
-        towards[0],
-        "distance from that line",
-    )
+    across = np.sqrt(np.maximum(lengths**2 - points[:, 0] ** 2, 0))
+    return np.c_[points, across], (towards[0], "distance from that line")
 
 
 def _set_name(rows: FittedRows, candidate: int) -> str:

@@ -66,7 +66,8 @@ def _checker(X: np.ndarray, alpha: float, eps: float, least: int) -> Callable[[n
     def check(labels: np.ndarray) -> Clustering:
         clusters = [tuple(np.flatnonzero(labels == j)) for j in range(labels.max() + 1)]
         means, rho_1, rho_2 = map(np.array, zip(*map(measure, clusters), strict=True))
-        separation, needed = float(pdist(means).min(initial=np.inf)), float(4 * rho_1.max() / eps)
+        separation = float(pdist(means).min(initial=np.inf))
+        needed = float(4 * rho_1.max() / eps)
         smallest = min(map(len, clusters))
         faults = {
             f"a cluster has {smallest} rows, fewer than {least}": smallest < least,
@@ -83,17 +84,22 @@ _FENCE = 3.0  # Tukey's "far out": this many interquartile ranges above the uppe
 
 def _proposals(X: np.ndarray, centres: np.ndarray, n_clusters: int, spare: int) -> Iterator[np.ndarray]:
     """Labellings with `n_clusters` nonempty clusters and at most `spare` outliers."""
-    kept, distances = len(X) - spare, cdist(X, centres)
+    kept = len(X) - spare
+    distances = cdist(X, centres)
     while len(centres) > n_clusters:
-        nearest, (first, second) = distances.argmin(axis=1), np.partition(distances, 1, axis=1)[:, :2].T
+        nearest = distances.argmin(axis=1)
+        first, second = np.partition(distances, 1, axis=1)[:, :2].T
         costs = [
             np.partition(np.where(nearest == j, second, first), kept - 1)[:kept].sum() for j in range(len(centres))
         ]
-        centres, distances = np.delete(centres, np.argmin(costs), 0), np.delete(distances, np.argmin(costs), 1)
+        centres = np.delete(centres, np.argmin(costs), 0)
+        distances = np.delete(distances, np.argmin(costs), 1)
     labels = np.full(len(X), -1)
     for _ in range(_MAX_STEPS):
-        distances, previous = cdist(X, centres), labels
-        nearest, gaps = distances.argmin(axis=1), distances.min(axis=1)
+        distances = cdist(X, centres)
+        previous = labels
+        nearest = distances.argmin(axis=1)
+        gaps = distances.min(axis=1)
         labels = nearest.copy()
         labels[np.argsort(gaps, kind="stable")[kept:]] = -1
         for j in np.setdiff1d(np.arange(n_clusters), labels):  # an empty cluster restarts from a row of the largest
@@ -136,7 +142,8 @@ def separated_clusters(
     spare = math.floor(round(eps * len(X), 9))
     if n_clusters * least > len(X):
         raise ValueError(f"{n_clusters} clusters of share alpha={alpha} do not fit in {len(X)} rows")
-    check, centres = _checker(X, alpha, eps, least), resilience_cover(X, alpha, random_state)
+    check = _checker(X, alpha, eps, least)
+    centres = resilience_cover(X, alpha, random_state)
     guesses = [check(labels) for labels in _proposals(X, centres, n_clusters, spare)]
     attempts = chain(guesses, map(check, _all_labellings(len(X), n_clusters, least, spare)))
     return next((attempt for attempt in attempts if attempt.certified), guesses[0])

@@ -49,7 +49,8 @@ def _smallest_ball(points: np.ndarray) -> tuple[np.ndarray, float]:
     origin = points.mean(axis=0)
     scale = np.linalg.norm(points - origin, axis=1).max() or 1.0
     basis = np.linalg.qr((points - origin).T)[0]  # no more unknowns than points, however wide the table
-    P, n = (points - origin) @ basis / scale, basis.shape[1]
+    P = (points - origin) @ basis / scale
+    n = basis.shape[1]
     solution = minimize(
         lambda z: (z[:n] @ z[:n] + z[n], np.r_[2 * z[:n], 1]),
         np.eye(n + 1)[n],
@@ -86,13 +87,15 @@ _RECENTRINGS = 3  # the first set is lopsided towards its pivot, and two more st
 
 def _sets_by_proposal(X: np.ndarray, size: int, share: float, rng: np.random.Generator) -> _Sets:
     def propose(pivot: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        centre, table = X[pivot], X[rows]
+        centre = X[pivot]
+        table = X[rows]
         for _ in range(_RECENTRINGS):
             nearest = np.argpartition(cdist([centre], table, "sqeuclidean")[0], size - 1)[:size]
             centre = table[nearest].mean(axis=0)
         return rows[nearest], centre, radius_upper_bound(table[nearest], 1 - share)
 
-    rows, taken = rng.permutation(len(X)), np.zeros(len(X), dtype=bool)
+    rows = rng.permutation(len(X))
+    taken = np.zeros(len(X), dtype=bool)
     proposals: dict[int, tuple[np.ndarray, np.ndarray, float]] = {}
     while len(rows) >= size:
         intact = {pivot: old for pivot, old in proposals.items() if not taken[old[0]].any()}
@@ -122,7 +125,8 @@ def cover_sets(
 ) -> Cover:
     """The cover in full. `exact=None` is exact where affordable; `exact=True` refuses a table that is too large."""
     X = as_points(points)
-    (m, n), share = X.shape, alpha / 2
+    m, n = X.shape
+    share = alpha / 2
     size = (inlier_count(alpha, m) + 1) // 2
     affordable = n == 1 or count_corners(m, size) * count_corners(size, share * size) * n <= MAX_COVER_ENTRIES
     if exact and not affordable:

@@ -27,7 +27,8 @@ _MAX_ENTRY = 1e150  # squares must stay finite
 
 def as_points(points: ArrayLike) -> np.ndarray:
     """A finite float table with a row for each point. A flat list is a set of points on the line."""
-    if len(shape := np.shape(points)) not in (1, 2) or 0 in shape:
+    shape = np.shape(points)
+    if len(shape) not in (1, 2) or 0 in shape:
         raise ValueError(f"points must be a nonempty list of numbers or table of rows, got shape {shape}")
     if len(shape) == 1:  # a list keeps its entries as objects, or numpy would round integers that stand beside floats
         points = np.ma.array(points, dtype=None if isinstance(points, np.ndarray) else object)[:, None]
@@ -142,7 +143,8 @@ def resilience_bounds(points: ArrayLike, eps: float, t: int = 2) -> RadiusBounds
     X, total = _centred(points, eps)
     if X.shape[1] == 1 or count_corners(len(X), total) * len(X) <= MAX_WEIGHTS:
         return RadiusBounds(*[resilience_radius(X, eps)] * 2)
-    weights, axes = leading_weights(total), np.linalg.svd(X, full_matrices=False)[2][:_STARTS]
+    weights = leading_weights(total)
+    axes = np.linalg.svd(X, full_matrices=False)[2][:_STARTS]
     sums = np.vstack([axes, -axes, X[np.argsort(-np.linalg.norm(X, axis=1))[:_STARTS]]])
     for _ in range(_TURNS):
         tops = np.argpartition(-sums @ X.T, len(weights) - 1, axis=1)[:, : len(weights)]  # the fraction goes last

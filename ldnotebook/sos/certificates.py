@@ -34,7 +34,8 @@ def gram_size(n: int, t: int) -> int:
 
 def check_gram_size(n: int, t: int) -> None:
     """Raise ValueError if a t-th moment in `n` columns is too large for a threshold proof."""
-    if (size := gram_size(n, t)) > MAX_GRAM:
+    size = gram_size(n, t)
+    if size > MAX_GRAM:
         raise ValueError(
             f"{n:,} columns are too many to certify at t={t}: they need a Gram matrix of side {size:,}, and the limit "
             f"is {MAX_GRAM:,}. Use fewer columns" + (" or a smaller t" if t > 2 else "")
@@ -61,12 +62,14 @@ def balanced_gram(Y: ArrayLike, t: int, weights: ArrayLike | None = None) -> Gra
     U, factor = unit_rows(Y, t, weights)
     m, n = U.shape
     check_gram_size(n, t)
-    G, (terms, roots) = gram_matrix(U, t), lift_terms(n, t // 2)
+    G = gram_matrix(U, t)
+    terms, roots = lift_terms(n, t // 2)
     error = rounding_error(m + t) * float(np.trace(G))
     if t == 4 and U.any():
         w = np.ones(m) if weights is None else np.asarray(weights, dtype=float)
         S = (U.T * np.sqrt(w / w.sum())) @ U
-        S, (i, j) = (S + S.T) / 2, terms.T
+        S = (S + S.T) / 2
+        i, j = terms.T
         kronecker = (S[np.ix_(i, i)] * S[np.ix_(j, j)] + S[np.ix_(i, j)] * S[np.ix_(j, i)]) / 2
         G += np.outer(roots, roots) * (kronecker - np.outer(S[i, j], S[i, j]))
     return Gram(U, G, roots, error, factor)
@@ -134,7 +137,8 @@ def choose_threshold(gram: Gram, k: int, t: int) -> ThresholdProof:
     """The soft threshold that gives a low bound for this Gram matrix."""
     if not gram.matrix.any():
         return ThresholdProof(k, t, 0.0)
-    sparsity, large = k ** (t // 2), len(gram.matrix) >= _LANCZOS_FROM
+    sparsity = k ** (t // 2)
+    large = len(gram.matrix) >= _LANCZOS_FROM
     G, roots = (part.astype(np.float32 if large else float) for part in (gram.matrix, gram.roots))
 
     def estimate(level: float) -> float:
@@ -149,7 +153,8 @@ def choose_threshold(gram: Gram, k: int, t: int) -> ThresholdProof:
 # %% ../../nbs/sos/03_certificates.ipynb #e6ee828a
 def threshold_proof(Y: ArrayLike, k: int, t: int = 2, weights: ArrayLike | None = None) -> ThresholdProof:
     """Choose the soft threshold that gives a low bound. Refuses a Gram matrix of side over `MAX_GRAM`."""
-    gram = balanced_gram(Y, t := check_order(t), weights)
+    t = check_order(t)
+    gram = balanced_gram(Y, t, weights)
     return choose_threshold(gram, check_sparsity(k, gram.rows.shape[1]), t)
 
 # %% ../../nbs/sos/03_certificates.ipynb #99d43346
@@ -166,8 +171,11 @@ class DualProof:
         """An upper bound on sum(weights * (Y @ v) ** t) over k-sparse unit v. Weights default to 1/m."""
         U, factor = unit_rows(Y, self.t, weights)
         program = relaxation(U.shape[1], check_sparsity(self.k, U.shape[1]), self.t)
-        G, (rows, columns, values) = gram_matrix(U, self.t), program.equations
-        c, entries, scales = program.objective(G), program.entries, program.scales
+        G = gram_matrix(U, self.t)
+        rows, columns, values = program.equations
+        c = program.objective(G)
+        entries = program.entries
+        scales = program.scales
         if self.gram.shape != entries.shape or self.multipliers.shape != (rows[-1] + 1,):
             raise ValueError(f"this proof is not for a table of {U.shape[1]} columns")
 
@@ -175,7 +183,8 @@ class DualProof:
             return np.bincount(entries.ravel(), (scales * matrix).ravel(), len(c))
 
         length = np.linalg.norm(c)
-        multipliers, Q = length * self.multipliers, length * (self.gram + self.gram.T) / 2
+        multipliers = length * self.multipliers
+        Q = length * (self.gram + self.gram.T) / 2
         terms = values * multipliers[rows]
         target = c - np.bincount(columns, terms, len(c))
         Q = Q - scales * (target + collect(Q))[entries] / collect(scales)[entries]

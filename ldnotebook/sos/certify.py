@@ -98,14 +98,16 @@ def certify_moment(X: ArrayLike, k: int, t: int = 2) -> MomentCertificate:
     `X` is an array or a DataFrame, `t` is even, and a `k` above the number of columns means all of them.
     The limit is 5,050 columns at t = 2, 100 at t = 4 and 30 at t = 6, where the bound is tight only up to about 6.
     """
-    t, table = check_order(t), real_matrix(X)
+    t = check_order(t)
+    table = real_matrix(X)
     m, n = table.shape
     k = check_sparsity(k, n)
     check_gram_size(n, t)
     Y, error = _centred(table)
     gram = balanced_gram(Y, t)
     found = climb(gram.rows, k, t, gram=gram.matrix if t == 2 else None)
-    attained, cheap = gram.factor * found.moment, choose_threshold(gram, k, t)
+    attained = gram.factor * found.moment
+    cheap = choose_threshold(gram, k, t)
     proof: ThresholdProof | DualProof = cheap
     bound = _central_bound(cheap.bound_gram(gram), error, k, t)
     if bound > _CLOSE_ENOUGH * attained and basis_size(n, k, t) <= _QUICK_BASIS:
@@ -115,6 +117,8 @@ def certify_moment(X: ArrayLike, k: int, t: int = 2) -> MomentCertificate:
             warnings.warn(f"{failure}; keeping the looser soft-threshold bound", RuntimeWarning, stacklevel=2)
         else:
             dual = DualProof(k, t, pseudo.multipliers, pseudo.gram)
-            if (dual_bound := _central_bound(dual.bound(Y), error, k, t)) < bound:
-                proof, bound = dual, dual_bound
+            dual_bound = _central_bound(dual.bound(Y), error, k, t)
+            if dual_bound < bound:
+                proof = dual
+                bound = dual_bound
     return MomentCertificate(bound * _HEADROOM, attained, found.vector, (m, n), proof)

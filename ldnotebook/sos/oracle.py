@@ -51,11 +51,16 @@ class Undecided:
 # %% ../../nbs/sos/04_oracle.ipynb #b8c06454
 def check_size(n: int, k: int, t: int) -> None:
     """Raise ValueError if no useful certificate is within reach for `n` columns, sparsity `k` and order `t`."""
-    t, k = check_order(t), check_sparsity(k, n)
+    t = check_order(t)
+    k = check_sparsity(k, n)
     if t <= 4:
-        matrix, size, limit = "Gram", gram_size(n, t), MAX_GRAM
+        matrix = "Gram"
+        size = gram_size(n, t)
+        limit = MAX_GRAM
     else:
-        matrix, size, limit = "moment", basis_size(n, k, t), MAX_BASIS
+        matrix = "moment"
+        size = basis_size(n, k, t)
+        limit = MAX_BASIS
     if size > limit:
         raise ValueError(
             f"{n:,} columns with k={k} and t={t} are too many for the sum-of-squares oracle: they need a {matrix} "
@@ -78,7 +83,9 @@ def oracle(
         raise ValueError(f"threshold must be a nonnegative number, got {threshold}")
     Y = np.asarray(Y, dtype=float)
     lower, direction = search_moment(Y, k, t, weights)
-    (m, n), k, upper = Y.shape, check_sparsity(k, Y.shape[1]), np.inf
+    m, n = Y.shape
+    k = check_sparsity(k, Y.shape[1])
+    upper = np.inf
     w = np.full(m, 1 / m) if weights is None else np.asarray(weights, dtype=float)
 
     def undecided(reason: Literal["size limit", "solver failure", "gap"], cause: str) -> Undecided:
@@ -87,13 +94,17 @@ def oracle(
 
     if shortcuts:
         scores = np.square(Y @ direction) ** (t // 2)
-        if (total := float(w @ scores)) > threshold:
+        total = float(w @ scores)
+        if total > threshold:
             return Violation(scores, total, direction)
         if gram_size(n, t) <= MAX_GRAM:
-            cheap = choose_threshold(gram := balanced_gram(Y, t, weights), k, t)
-            if (upper := cheap.bound_gram(gram)) <= threshold:
+            gram = balanced_gram(Y, t, weights)
+            cheap = choose_threshold(gram, k, t)
+            upper = cheap.bound_gram(gram)
+            if upper <= threshold:
                 return Certified(upper, cheap)
-    if (size := basis_size(n, k, t)) > MAX_BASIS:
+    size = basis_size(n, k, t)
+    if size > MAX_BASIS:
         cause = f"{n:,} columns need a semidefinite program of side {size:,}, over the limit of {MAX_BASIS}"
         return undecided("size limit", f'{cause}. Use method="fast" or fewer columns')
     try:
@@ -101,13 +112,15 @@ def oracle(
     except SolverFailure as failure:
         return undecided("solver failure", str(failure))
     dual = DualProof(k, t, pseudo.multipliers, pseudo.gram)
-    if (bound := dual.bound(Y, weights)) <= threshold:
+    bound = dual.bound(Y, weights)
+    if bound <= threshold:
         return Certified(bound, dual)
     upper = min(upper, bound)
     if pseudo.defect > _MAX_DEFECT:
         return undecided("solver failure", f"the semidefinite solver missed its constraints by {pseudo.defect:.2g}")
     scores = pseudo.scores(Y)
-    if (total := float(w @ scores)) > threshold:
+    total = float(w @ scores)
+    if total > threshold:
         return Violation(scores, total, None)
     return undecided("gap", "it falls between the semidefinite solver's value and the bound checked from its dual")
 

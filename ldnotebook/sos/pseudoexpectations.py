@@ -75,7 +75,8 @@ class Relaxation:
 @lru_cache(maxsize=4)
 def relaxation(n: int, k: int, t: int) -> Relaxation:
     """The program of degree max(t, 4) for k-sparse t-th moments in `n` columns. Refuses a basis over `MAX_BASIS`."""
-    if (size := basis_size(n, k, t)) > MAX_BASIS:
+    size = basis_size(n, k, t)
+    if size > MAX_BASIS:
         raise ValueError(f"n={n}, k={k}, t={t} needs a moment matrix of side {size:,}; the limit is {MAX_BASIS}")
     degree = max(t, 4)
     monomials = [m for a in range(0, degree + 1, 2) for s in range(degree - a + 1) for m in _monomials(n, a, s)]
@@ -86,7 +87,8 @@ def relaxation(n: int, k: int, t: int) -> Relaxation:
         ([((), (i,)) for i in range(n)], k, degree - 1),
         ([((i, i), ()) for i in range(n)], 1, degree - 2),
     ]
-    triples, row = [(0, 0, 1)], 0
+    triples = [(0, 0, 1)]
+    row = 0
     for terms, total, room in axioms:
         for m in monomials:
             if len(m[0]) + len(m[1]) <= room:
@@ -141,11 +143,13 @@ def maximise(
 
     U, _ = unit_rows(Y, t, weights)
     program = relaxation(U.shape[1], check_sparsity(k, U.shape[1]), t)
-    c, entries = program.objective(gram_matrix(U, t)), program.entries
+    c = program.objective(gram_matrix(U, t))
+    entries = program.entries
     rows, columns, values = program.equations
     A = sparse.csr_array((values, (rows, columns)), shape=(rows[-1] + 1, len(c)), dtype=float)
     L = sparse.csr_array((program.scales.ravel(), (np.arange(entries.size), entries.ravel())), (entries.size, len(c)))
-    y, first = cp.Variable(len(c)), np.eye(1, A.shape[0])[0]
+    y = cp.Variable(len(c))
+    first = np.eye(1, A.shape[0])[0]
     constraints = [A @ y == first, cp.reshape(L @ y, entries.shape, order="C") >> 0]
     problem = cp.Problem(cp.Maximize(c / (np.linalg.norm(c) or 1) @ y), constraints)
     try:

@@ -76,7 +76,8 @@ class _Scene:
 
 def _sparse_mean(rng: np.random.Generator, n: int, k: int, signal: float) -> tuple[np.ndarray, np.ndarray]:
     """A vector with `k` entries of random sign and size `signal`, and the columns that hold them."""
-    mean, columns = np.zeros(n), rng.choice(n, k, replace=False)
+    mean = np.zeros(n)
+    columns = rng.choice(n, k, replace=False)
     mean[columns] = signal * rng.choice([-1.0, 1.0], k)
     return mean, columns
 
@@ -205,7 +206,8 @@ def plant(
     if not np.issubdtype(dtype, np.floating):
         raise ValueError(f"dtype must be a floating-point type, got {np.dtype(dtype)}")
 
-    rng, k = np.random.default_rng(seed), min(k, n)
+    rng = np.random.default_rng(seed)
+    k = min(k, n)
     n_inliers = inlier_count(alpha, m)
     mean, columns = _sparse_mean(rng, n, k, signal)
     X = np.empty((m, n), dtype)

@@ -35,7 +35,8 @@ def check_sparsity(k: object, n: int) -> int:
 # %% ../../nbs/sparsity/02_moments.ipynb #5d6383d6
 def unit_rows(Y: ArrayLike, t: int, weights: ArrayLike | None = None) -> tuple[np.ndarray, float]:
     """Rows `U` with entries in [-1, 1] and a `factor` such that p(v) = factor * sum((U @ v) ** t)."""
-    t, Y = check_order(t), np.asarray(Y, dtype=float)
+    t = check_order(t)
+    Y = np.asarray(Y, dtype=float)
     if Y.ndim != 2 or Y.size == 0:
         raise ValueError(f"expected a table with at least one row and one column, got shape {Y.shape}")
     peaks = np.maximum(Y.max(axis=1), -Y.min(axis=1))
@@ -88,7 +89,9 @@ def _best_cell(U: np.ndarray, supports: np.ndarray, t: int) -> tuple[np.ndarray,
     supports = np.vstack([np.roll(supports, shift, axis=1) for shift in range(k)])
     centres = np.tile(np.eye(k)[0], (len(supports), 1))
     corners = np.array([(0, *signs) for signs in product((-1, 1), repeat=k - 1)])
-    half_width, best, columns = 1.0, -1.0, np.ascontiguousarray(U.T)
+    half_width = 1.0
+    best = -1.0
+    columns = np.ascontiguousarray(U.T)
     while True:
         units = centres / np.linalg.norm(centres, axis=1, keepdims=True)
         blocks = np.array_split(np.arange(len(units)), 1 + units.size * len(U) // _BLOCK_ENTRIES)
@@ -96,7 +99,8 @@ def _best_cell(U: np.ndarray, supports: np.ndarray, t: int) -> tuple[np.ndarray,
             [power(np.einsum("ck,ckm->cm", units[b], columns[supports[b]]), t).sum(axis=1) for b in blocks]
         )
         if values.max() > best:
-            best, winner = values.max(), (supports[values.argmax()], units[values.argmax()])
+            best = values.max()
+            winner = (supports[values.argmax()], units[values.argmax()])
         cosine_power = max(0.0, 1 - (k - 1) * half_width**2) ** (t // 2)
         alive = values >= cosine_power * best
         if cosine_power >= 1 - _EXACT_TOLERANCE or not alive.any() or not U.any():
@@ -149,7 +153,8 @@ def climb(U: np.ndarray, k: int, t: int, starts: int = _STARTS, gram: np.ndarray
         gradients = power(V @ U.T, t - 1) @ U if gram is None else V[:, used] @ gram[used]
         values = (gradients * V).sum(axis=1)  # Euler: <grad p(v), v> = t p(v)
         order = np.argsort(-values, kind="stable")
-        best, vector = float(values[order[0]]), V[order[0]]
+        best = float(values[order[0]])
+        vector = V[order[0]]
         if len(V) == 1 and best <= previous * (1 + _EXACT_TOLERANCE):
             break
         previous = best

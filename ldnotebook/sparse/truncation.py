@@ -21,7 +21,8 @@ def truncate(x: ArrayLike, k: int) -> np.ndarray:
         sizes = np.abs(kept)
         least = np.partition(sizes, -k, axis=-1)[..., -k, None]
         dropped = sizes < least
-        if (spare := kept.shape[-1] - k - dropped.sum(axis=-1, keepdims=True)).any():  # ties: the last ones go
+        spare = kept.shape[-1] - k - dropped.sum(axis=-1, keepdims=True)
+        if spare.any():  # ties: the last ones go
             tied = sizes == least
             dropped |= tied & (np.cumsum(tied[..., ::-1], axis=-1)[..., ::-1] <= spare)
         kept[dropped] = 0
