@@ -62,7 +62,7 @@ def _run(argv: Sequence[str] | None, notices: Callable[[], list[str]]) -> str:
             args = make_parser().parse_args(argv)
     except SystemExit:  # after --help and --version
         return asked.getvalue()
-    if argv is None:
+    if argv is None and args.command not in ("predict", "verify"):  # which build no graph
         _import_igraph_alone()
     if args.command == "demo":
         from ldnotebook.cli.demo import demo

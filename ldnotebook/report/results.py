@@ -13,22 +13,24 @@ from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ..data.checks import as_pandas
 from ..data.input import holds_rows
-from ..guarantee.result import Filled, Guarantee
 from ..model.estimator import ListDecodableMean
-from ..model.proofs import ListCertificate
 from .files import apostrophes, csv_text, restore, write_together
 from .findings import Extras, Result
 from .fitted import FittedRows
 from ..tables import reading_record
 from ..tables.missing import matrix
 from ..tables.read import FileTable
+
+if TYPE_CHECKING:
+    from ldnotebook.guarantee.certificate import ListCertificate
+    from ldnotebook.guarantee.result import Guarantee
 
 # %% auto #0
 __all__ = ['save_results']
@@ -188,6 +190,8 @@ def write_result(result: Result, directory: str | os.PathLike[str], force: bool)
         if proof is not None and not proof.verify(rows.X):
             raise ValueError(f"the {name} does not verify on these rows: it was proved for another table or order")
     if guarantee is not None:
+        from ldnotebook.guarantee.result import Filled
+
         check_same_fit(guarantee, rows.model)
         if file and file.filled:
             guarantee = replace(guarantee, filled=Filled(*file.filled, matrix(file)[file.filled]))
