@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..data.times import date_readings, read_times
 from ..tables.cells import numbers, spelled
-from ..tables.columns import counts_time, note_spellings
+from ..tables.columns import counts_time, note_spellings, whole_code
 from ..tables.options import Format, listed, warn
 from ..tables.read import FileTable
 
@@ -21,9 +21,12 @@ from ..tables.read import FileTable
 __all__ = []
 
 # %% ../../nbs/cli/03_labels.ipynb #c46c9f25
+_NEVER = r"(9999-?12-?31|0001-01-01)([T ].*)?"
+
+
 def plain_times(column: pd.Series, form: Format) -> pd.Series:
     """A spelled column with its numbers written as Python writes them. A missing time is empty."""
-    times = column.mask(column.isin(form.missing), "")
+    times = column.mask(column.isin(form.missing) | column.str.fullmatch(_NEVER), "")
     values = numbers(times.rename_axis("row"), form)
     if values is not None:
         times = spelled(values).rename_axis(None)
@@ -87,6 +90,17 @@ def complete_column(table: FileTable, name: str | None, flag: str) -> pd.Series 
     return column
 
 
+def _clusters(column: pd.Series, form: Format) -> pd.Series:
+    """The cluster of each row, or NaN."""
+    missing = column.isin(form.missing)
+    marks = sorted(set(column[missing]) - {""})
+    if marks:
+        warn(f"took {listed(marks)} in column {column.name!r} for no cluster; rename a cluster that is called so")
+    if column[~missing].str.fullmatch(r"-?\d+([.,]0)?").all():
+        column = column.map(whole_code)
+    return column.mask(missing)
+
+
 class LabelColumns(NamedTuple):
     """What a file says of its rows beside their numbers. All but the first may be None."""
 
@@ -110,10 +124,7 @@ def label_columns(args: argparse.Namespace, table: FileTable) -> LabelColumns:
             f"--unit: no two rows have the same {args.unit!r}, so it joins none. Name a column that a subject's "
             "replicates share, adding one if need be (309 for both 309_1 and 309_2), or leave out --unit"
         )
-    clusters = None
-    if args.labels is not None:
-        clusters = table.aside[args.labels]
-        clusters = clusters.mask(clusters.isin(table.form.missing))
+    clusters = None if args.labels is None else _clusters(table.aside[args.labels], table.form)
     for name in [*describe, *filter(None, [args.batch, args.labels])]:
         note_spellings(describe[name] if name in describe else table.aside[name])
     return LabelColumns(describe, time, batch, unit, clusters)

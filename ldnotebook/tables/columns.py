@@ -220,15 +220,16 @@ def find_levels(values: pd.Series) -> list[str]:
     return levels
 
 
-def _code(value: str) -> str:
+def whole_code(value: str) -> str:
+    """A code such as `7.0` as `7`."""
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", value)
 
 
 def indicators(values: pd.Series, levels: Sequence[str]) -> sparse.csr_array:
     """A column for each level of a spelled column. A row without a value is NaN in all of them."""
-    position = {_code(level): j for j, level in enumerate(levels)} | {level: j for j, level in enumerate(levels)}
+    position = {whole_code(level): j for j, level in enumerate(levels)} | {level: j for j, level in enumerate(levels)}
     position[""] = len(levels)
-    found = {value: position.get(value, position.get(_code(value), -1)) for value in values.unique()}
+    found = {value: position.get(value, position.get(whole_code(value), -1)) for value in values.unique()}
     new = [value for value in found if found[value] < 0]
     if new:
         warn(

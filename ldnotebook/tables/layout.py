@@ -121,8 +121,6 @@ def _records(head: list[str], sep: str) -> _Rows:
             if row:
                 records[line] = row
             line = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"line {line}: {error}; check its quotes, and `sep`") from None
     finally:
         csv.field_size_limit(usual_limit)
     return records
