@@ -1,6 +1,10 @@
+import shlex
+
 import pytest
 
-OPTIONAL = "anndata", "dask", "distributed", "h5py", "igraph", "networkx", "openpyxl", "polars", "scanpy", "yaml"
+from ldnotebook.cli import main
+
+OPTIONAL = "anndata", "dask", "distributed", "h5py", "networkx", "openpyxl", "polars", "scanpy", "yaml"
 
 
 def pytest_addoption(parser):
@@ -33,3 +37,28 @@ def pytest_runtest_makereport(item, call):
 def terminal(monkeypatch):
     """Printed tables wrap at the terminal's width, so every test gets the same one."""
     monkeypatch.setenv("COLUMNS", "120")
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """The test works in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def frame_file(scratch, request):
+    """That folder holds the test module's `FRAME` as t.csv."""
+    request.module.FRAME.to_csv("t.csv", index=False)
+
+
+@pytest.fixture
+def run(capsys):
+    """Run a command, check its exit status, and return what it printed. `run.err` has its warnings and errors."""
+
+    def run(command, *words, status=0):
+        done = main([*shlex.split(command), *words])
+        out, run.err = capsys.readouterr()
+        assert done == status, run.err
+        return out
+
+    return run

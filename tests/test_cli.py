@@ -17,24 +17,18 @@ from ldnotebook import ListDecodableMean
 from ldnotebook.cli import main
 from ldnotebook.sparse.contamination import plant
 
+pytestmark = pytest.mark.usefixtures("frame_file")
+
 DATA = plant(m=200, n=24, k=3, alpha=0.25, seed=3)
 FRAME = pd.DataFrame(DATA.X.round(4), columns=[f"c{j}" for j in range(24)])
 FIT = ["--alpha", "0.25", "--k", "3"]
 
 
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    FRAME.to_csv("t.csv", index=False)
-
-
 @pytest.fixture
-def fit(capsys):
+def fit(run):
     def fit(*arguments):
-        status = main(["fit", *arguments, *FIT, "--json"])
-        out, err = capsys.readouterr()
-        assert status == 0, err
-        return {key: json.loads(out)[key] for key in json.loads(out).keys() - {"command", "headline", "notes"}}
+        found = json.loads(run("fit", *arguments, *FIT, "--json"))
+        return {key: found[key] for key in found.keys() - {"command", "headline", "notes"}}
 
     return fit
 

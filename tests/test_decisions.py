@@ -15,27 +15,13 @@ import pytest
 from ldnotebook import ListDecodableMean, load_model
 from ldnotebook.cli import main
 
+pytestmark = pytest.mark.usefixtures("frame_file")
+
 FIT = ["--alpha", "0.2", "--k", "3"]
 OUT = ["--out", "out", "--no-refits"]
 FRAME = pd.DataFrame(np.random.default_rng(0).standard_normal((400, 12)).round(4)).add_prefix("c")
 FRAME.iloc[100:200, :3] += 8
 STATE = np.repeat(["normal", "fault", "normal", "unknown"], 100)
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    FRAME.to_csv("t.csv", index=False)
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments, status=0):
-        done, (out, run.err) = main(arguments), capsys.readouterr()
-        assert done == status, run.err
-        return out
-
-    return run
 
 
 @pytest.fixture

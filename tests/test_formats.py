@@ -16,17 +16,12 @@ from scipy import sparse
 from scipy.io import mmwrite
 
 from ldnotebook.data.checks import real_matrix
-from ldnotebook.tables import layout, read_like, read_table, reading_record
+from ldnotebook.tables import layout, read_like, read_table, reading_record, sheets
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.usefixtures("scratch"), pytest.mark.filterwarnings("ignore::UserWarning")]
 
 CLEAN = pd.DataFrame(np.random.default_rng(0).normal(0, 9, (12, 3)).round(2), columns=["flow", "heat", "level"])
 IDS = [f"s{i}" for i in range(12)]
-
-
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def assert_clean(table):

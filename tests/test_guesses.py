@@ -17,7 +17,10 @@ from ldnotebook.cli import main
 from ldnotebook.cli.labels import default_labels
 from ldnotebook.data.times import as_ranks, read_times
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::FutureWarning:ldnotebook")
+pytestmark = [
+    pytest.mark.usefixtures("scratch"),
+    pytest.mark.filterwarnings("ignore::UserWarning", "error::FutureWarning:ldnotebook"),
+]
 
 M = 300
 RNG = np.random.default_rng(0)
@@ -25,11 +28,6 @@ BASE = pd.DataFrame(RNG.standard_normal((M, 3)), columns=["a", "b", "c"])
 WHOLE = RNG.normal(1000, 200, M).astype(int)
 DAYS = pd.date_range("2023-08-01", periods=M)
 IDS = [f"s{i}" for i in range(M)]
-
-
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def saved(frame=BASE, sep=",", **columns):
@@ -108,7 +106,7 @@ def test_dates_and_codes_that_show_themselves_are_left_out_unless_kept(name):
         ([f"{value} mmol/L" for value in WHOLE], "mmol/L' is not a number"),
         ([f"USD {value}" for value in WHOLE], r"'USD \d+' is not a number"),
         (late("TRUE"), "'TRUE' is not a number"),
-        (late("99991231", DAYS.strftime("%Y%m%d")), "'x' may be identifiers or dates"),
+        (late("99999999", DAYS.strftime("%Y%m%d")), "'x' may be identifiers or dates"),
         (late("20240230", DAYS.strftime("%Y%m%d")), "'x' may be identifiers or dates"),
         (late("0", DAYS.strftime("%Y%m%d"))[::-1], "'x' may be identifiers or dates"),
         (DAYS[WHOLE % M].strftime("%y%m%d"), "'x' may be identifiers or dates"),
@@ -346,3 +344,10 @@ def test_labels_are_matched_to_a_files_numeric_identifiers():
     assert "state: broken 100%" in save_results(model, rows, "out", describe=labels).read_text("utf-8")
     with pytest.raises(ValueError, match="lacks or repeats the identifier '1005'"):
         save_results(model, rows, "other", describe=labels.rename({1005: 5}))
+
+
+@pytest.mark.parametrize(("layout", "never"), [("%Y-%m-%d", "9999-12-31"), ("%Y%m%d", "99991231")])
+def test_a_databases_last_day_is_no_time(run, layout, never):
+    saved(BASE + 9 * (np.arange(M) >= 240)[:, None], day=late(never, DAYS.strftime(layout)))
+    (group,) = json.loads(run("fit t.csv --time day --json"))["groups"]
+    assert group["episodes"] == [{"start": "2024-03-28", "end": "2024-05-22", "rows": 56}]

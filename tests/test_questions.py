@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import shlex
 from html import unescape
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import pandas as pd
 import pytest
 
 from ldnotebook import ListDecodableMean, load_model, save_results
-from ldnotebook.cli import main
 from ldnotebook.model.checking import check_clusters
 from ldnotebook.plots import plot_members
 
@@ -29,20 +27,8 @@ PLATES.loc[SICK, :"c2"] += 7
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def plates(scratch):
     PLATES.assign(plate=PLATE).to_csv("plates.csv", index=False)
-
-
-@pytest.fixture
-def run(capsys):
-    def run(command, status=0):
-        done = main(shlex.split(command))
-        out, run.err = capsys.readouterr()
-        assert done == status, run.err
-        return out
-
-    return run
 
 
 def flat(text):
@@ -237,3 +223,13 @@ def test_help_puts_the_theorys_flags_last(run):
     flags = re.findall(r"(?m)^  (--[a-z-]+)", run("fit --help"))
     theory = {"--sigma", "--method", "--t", "--moment-bound", "--guarantee", "--certify", "--overlap"}
     assert flags[0] == "--out" and theory < set(flags[-9:])
+
+
+@pytest.mark.parametrize("marks", [{}, {"sep": ";", "decimal": ","}, {"na_rep": "NA"}])
+def test_clusters_that_were_saved_as_floats_are_the_same_clusters(run, marks):
+    clusters = np.where(PLATE == "A", 1.0, 2.0)
+    clusters[:10] = [-1, np.nan] * 5
+    PLATES.assign(cluster=clusters).to_csv("t.csv", index=False, **marks)
+    found = json.loads(run("check t.csv --labels cluster --json"))
+    assert {entry["cluster"]: entry["rows"] for entry in found["candidates"]} == {"1": 230, "2": 160}
+    assert ("took 'NA'" in run.err) == ("na_rep" in marks)

@@ -12,16 +12,11 @@ from ldnotebook.cli.flags import command_line_text
 from ldnotebook.data.checks import dense
 from ldnotebook.tables import handle_missing, read_like, read_matching, read_table, reading_record
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.usefixtures("scratch"), pytest.mark.filterwarnings("ignore::UserWarning")]
 
 TODAY = "unit,flow,site,kind,day\n007,1.5,10,NA,01/02\n008,,20,=1+1,02/02\n009,2.5,10,NA,1.50\n"
 OPTIONS = {"id": "unit", "categories": ["site", "kind"], "aside": ["day"]}
 COLUMNS = ["flow", "site=10", "site=20", "kind==1+1", "kind=NA"]
-
-
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def saved(text, name="t.csv"):

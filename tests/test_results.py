@@ -18,6 +18,8 @@ from ldnotebook.groups.tree import Groups
 from ldnotebook.model.estimator import fit_of, with_fit
 from ldnotebook.sparse.contamination import plant
 
+pytestmark = pytest.mark.usefixtures("frame_file")
+
 HOSTILE = ["<script>alert(1)</script>", "=1+1", r"$\frac$"]
 FILES = [
     "candidates.csv",
@@ -33,12 +35,6 @@ DATA = plant("background", m=200, n=24, k=3, alpha=0.25, seed=3)
 FRAME = pd.DataFrame(DATA.X).add_prefix("c")
 FRAME = FRAME.rename(columns=dict(zip(FRAME.columns[DATA.mean != 0], HOSTILE, strict=True)))
 FIT = ["fit", "t.csv", "--alpha", "0.25", "--k", "3", "--out", "out"]
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    FRAME.to_csv("t.csv", index=False)
 
 
 @pytest.fixture(scope="module")
@@ -221,3 +217,11 @@ def test_a_listing_loads_nothing_that_only_the_page_needs():
     )
     done = subprocess.run([sys.executable, "-c", script, *FIT[:-2]], capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.startswith("1 group stands apart")
+
+
+def test_predict_loads_neither_the_graph_nor_the_proofs(run):
+    run(*FIT)
+    script = "import sys; from ldnotebook.cli import main; main(); print(*sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", script, "predict", FIT[-1], "t.csv"], text=True)
+    assert printed.startswith('"row"')
+    assert not {"igraph", "matplotlib", "jinja2", "ldnotebook.guarantee", "ldnotebook.sos"} & set(printed.split())
