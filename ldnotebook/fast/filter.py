@@ -66,6 +66,7 @@ def distinct_rows(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 # %% ../../nbs/fast/05_filter.ipynb #8f08727e
 FEW_COLUMNS = 32  # so few need no search: all directions are kept
+MOST_KNOWN = 0.75  # of all directions: with fewer, the others would add too much noise to the view
 ROUNDS = 3  # a table that still has new wide directions then has too many to follow
 CENTRE_ROWS = 101  # whose median is the first cell's centre, to an eighth of the noise
 
@@ -86,7 +87,7 @@ def filter_rows(
         basis = extended(basis, known)
     residuals = rows - median_row(rows, CENTRE_ROWS, rng)
     for round_number in range(1, ROUNDS + 1):
-        if n <= max(FEW_COLUMNS, 2 * basis.shape[1]):
+        if n <= FEW_COLUMNS or basis.shape[1] >= MOST_KNOWN * n:
             return np.eye(n), grouping(rows.astype(float), resolution, rng)
         wide = wide_directions(residuals[distinct], basis, rng)
         basis = extended(basis, wide)

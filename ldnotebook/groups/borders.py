@@ -13,7 +13,6 @@ from scipy import sparse
 
 from ..data.sampling import count_labels, draw_rows, rows_by_label
 from ..fast.mixture import Cells
-from .clouds import FEWEST_ROWS
 from .clusters import Clustering
 from .graph import has_neck
 from .margins import Margins, Ties
@@ -50,7 +49,6 @@ class Borders:
     edges: np.ndarray  # (2, E) the rows at the ends of each mutual edge between clusters' rows, both ways
     mutual: sparse.csr_array  # the same, as a graph of all rows
     touch: np.ndarray  # (L, L): whether such an edge joins two clusters
-    clouds: np.ndarray  # (L,): whether each cluster is surely one
     means: np.ndarray  # (L, d)
     variances: list[tuple[float, float]]  # by each clock, the slow and the fast variance within the clusters
 
@@ -76,14 +74,12 @@ class Borders:
         members = rows_by_label(labels, count)
         means = Cells.of(labels).averager() @ points
         variances = [slow_and_fast(points, labels, clock[rows]) for clock in evidence.clocks]
-        clouds = clustering.sure_clouds()
-        return cls(clustering, evidence, rows, members, margins, halos, edges, mutual, touch, clouds, means, variances)
+        return cls(clustering, evidence, rows, members, margins, halos, edges, mutual, touch, means, variances)
 
 # %% ../../nbs/groups/09_borders.ipynb #4d3ec8ff
 SOLID = 4  # units: a cluster of fewer has no spread to measure
-NEAR = 1.4  # times the least distance across a border: clusters so near face each other without an edge
-THIN = 3  # times fewer rows than ours: so few may be a trail that leads to the next peak
-MOST_PAIRS = 32  # of clusters along one border: the least separated ones have its shallowest valleys
+NEAR = 1.25  # times the least distance across a border: clusters so near face each other without an edge
+MOST_PAIRS = 32  # along one border bound a test's cost: the least separated ones have its shallowest valleys
 
 
 def facing_pairs(borders: Borders, ours: np.ndarray) -> np.ndarray:
@@ -94,29 +90,13 @@ def facing_pairs(borders: Borders, ours: np.ndarray) -> np.ndarray:
     across = np.outer(ours & solid, ~ours & solid) & ~borders.halos
     nearest = margins.distances.min(where=across, initial=np.inf)
     facing = across & (borders.touch | (margins.distances <= NEAR * nearest))
-    if THIN * sizes @ facing.any(axis=0) < sizes @ facing.any(axis=1):
-        leads_to = borders.touch[facing.any(axis=0)].any(axis=0)
-        facing |= across & np.outer(facing.any(axis=1), leads_to)
     separations = np.sort(margins.separations[facing])
     return facing & (margins.separations <= separations[:MOST_PAIRS].max(initial=0))
 
 # %% ../../nbs/groups/09_borders.ipynb #ddfd24d4
 LEVEL = 0.05  # the share of structureless tables in which a group may be claimed
-HALF = 0.5  # of the evidence must be enough, so that another clustering of these rows would show the same
-AMPLE = 10  # rows for each dimension: the search cannot bend a cloud of so many towards a chance gap
+WORTH = 0.8  # of a row: at 1, an arc or a cloud with one factor gets a group in about a quarter of the tables
 SHORT_STRETCH = 3  # rows: a file that is sorted by kind has such stretches
-CLEAR = 2.3  # a separation: the slices of one long cloud have 1.7 to 2.1
-
-
-def is_settled(borders: Borders, facing: np.ndarray) -> bool:
-    """Whether a border is so clear, or runs between clouds so large, that any search would put it there."""
-    sizes = np.array([len(units) for units in borders.members])
-    ours = facing.any(axis=1)
-    theirs = facing.any(axis=0)
-    if borders.margins.separations[facing].min() >= CLEAR:
-        return bool(min(sizes @ ours, sizes @ theirs) >= FEWEST_ROWS)
-    is_ample = sizes >= AMPLE * borders.clustering.rounded.points.shape[1]
-    return bool(np.all((borders.clouds & is_ample)[ours | theirs]))
 
 
 def depths(borders: Borders, facing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -136,7 +116,7 @@ def valley_along(borders: Borders, facing: np.ndarray) -> Valley:
         return Valley()
     inside = depths(borders, facing)[1]
     outside = -depths(borders, facing.T)[1]
-    worth = 1 if is_settled(borders, facing) else HALF
+    worth = WORTH
     for slow, fast in borders.variances:
         worth = min(worth, SHORT_STRETCH / (1 + 2 * slow / fast))
     return valley(inside, outside, worth)
@@ -193,9 +173,6 @@ def crossing_edges(borders: Borders, facing: np.ndarray, inside: np.ndarray) -> 
 def may_be_curve(borders: Borders, ours: np.ndarray, facing: np.ndarray, rng: np.random.Generator) -> bool:
     """Whether our clusters may be a stretch of a curve or a sheet that the others carry on."""
     clustering = borders.clustering
-    if borders.clouds[facing.any(axis=0) | facing.any(axis=1)].all():
-        return False
-
     inside = np.append(ours, False)[clustering.labels]
     sides = np.flatnonzero(inside), np.flatnonzero(~inside)
     own, others = (clustering.rounded.points[rows[draw_rows(len(rows), MEDIAN_ROWS, rng)]] for rows in sides)
@@ -222,7 +199,7 @@ def valley_around(
     return found._replace(p_value=min(found.p_value * tests, 1))
 
 # %% ../../nbs/groups/09_borders.ipynb #c010cd41
-FEW_UNITS = 16  # half of the evidence of fewer shows no valley, unless the gap is vast
+FEW_UNITS = 16  # fewer show no valley, unless the gap is vast
 RECORDS = 0.2  # of the level: unlike the valleys' test, that of a repeated record spends all that it is given
 
 

@@ -5,7 +5,6 @@
 # %% ../../nbs/groups/06_valleys.ipynb #823e9729
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,25 +16,6 @@ from ..sparse.directions import TINY
 __all__ = []
 
 # %% ../../nbs/groups/06_valleys.ipynb #078114b3
-class Window(NamedTuple):
-    """A stretch of sorted values."""
-
-    gaps: int  # between its values
-    width: float
-
-
-PEAK_ROWS = 30  # the fewest in which a large side's peak is sought
-
-
-def peak(side: np.ndarray, half: int, fewer: int) -> Window:
-    """The densest window of a side: of `half` of its rows, or of a few if that is clearly denser."""
-    windows = []
-    for gaps in half, min(half, max(fewer // 4, PEAK_ROWS)):
-        windows.append(Window(gaps, float(np.min(side[gaps:] - side[:-gaps]))))
-    # Each count loses one standard error, or luck would favour the smaller window.
-    return min(windows, key=lambda window: window.width / (window.gaps - math.sqrt(window.gaps)))
-
-# %% ../../nbs/groups/06_valleys.ipynb #e091ff5a
 DEEP = 0.5  # of the lower peak's density: a bend in one cloud can make a shallower dip
 FEWEST = 6  # rows on a side: fewer show no peak
 REACHES = np.array([0, 1 / 64, 1 / 16, 1 / 8, 1 / 4])  # of the smaller side's rows, from the cut to a window's end
@@ -68,10 +48,11 @@ def valley(inside: np.ndarray, outside: np.ndarray, worth: float = 1) -> Valley:
     gaps = reach + reach[:, None] + 1
     p_values = np.zeros(gaps.shape)
     for side in ordered[: cut - reach[-1]], ordered[cut + reach[-1] :]:
-        top = peak(side, (len(side) + reach[-1]) // 2, fewer)
-        chance = betainc(worth * top.gaps, 1 + worth * (gaps - 1), top.width / (top.width + widths))
-        deep = gaps * top.width <= DEEP * top.gaps * widths
-        places = len(side) / top.gaps  # in which the peak was sought
+        peak_gaps = (len(side) + reach[-1]) // 2
+        peak_width = np.min(side[peak_gaps:] - side[:-peak_gaps])
+        chance = betainc(worth * peak_gaps, 1 + worth * (gaps - 1), peak_width / (peak_width + widths))
+        deep = gaps * peak_width <= DEEP * peak_gaps * widths
+        places = len(side) / peak_gaps  # in which the peak was sought
         p_values = np.maximum(p_values, np.where(deep, chance * places, 1))
     next_widest = max(len(reach) - 2, 0)
     return Valley(min(float(p_values.size * p_values.min()), 1), widths[next_widest, next_widest])
