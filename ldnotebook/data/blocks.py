@@ -8,12 +8,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from tqdm import tqdm
 
+from .memory import free_memory
 from .threads import in_parallel
 
 # %% auto #0
@@ -30,24 +32,76 @@ def with_entries(rows: Any, entries: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((entries, rows.indices, rows.indptr), rows.shape)
 
 
+def per_entry(rows: sparse.csr_array, values: np.ndarray) -> np.ndarray:
+    """Each row's value, once for each entry that it stores."""
+    return np.repeat(values, np.diff(rows.indptr))
+
+
+def per_row(reduction: np.ufunc, rows: sparse.csr_array, entries: np.ndarray, neutral: float) -> np.ndarray:
+    """A `reduction`, such as the minimum, of each row's stored `entries`. An empty row gives the `neutral` value."""
+    stores = np.diff(rows.indptr) > 0
+    results = np.full(len(stores), neutral, entries.dtype)
+    results[stores] = reduction.reduceat(entries, rows.indptr[:-1][stores])
+    return results
+
+
+def divided(rows: Any, divisors: np.ndarray) -> Any:
+    """A copy of an array or a CSR array, with each row over its divisor. A divisor of zero counts as one."""
+    divisors = np.where(divisors > 0, divisors, np.ones_like(divisors))
+    if not sparse.issparse(rows):
+        return rows / divisors[:, None]
+    entries = per_entry(rows, divisors)
+    return with_entries(rows, np.divide(rows.data, entries, out=entries))
+
+
 def is_dask(X: object) -> bool:
     """Whether `X` is a Dask array, without importing Dask."""
     return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
 
+# %% ../../nbs/data/01_blocks.ipynb #f7b89de4
+_BLOCK_ENTRIES = 2**20  # 4 MB in float32: it stays in cache between products, yet outweighs Python's overhead
+_BLOCK_ROWS = 128, 2**13  # fewer would not outweigh the block's column sums, and more would make its results large
+
+
+def rows_holding(X: Any, entries: int) -> int:
+    """How many rows of `X` store about so many `entries`."""
+    return entries * X.shape[0] // max(X.size, 1)
+
+
+def row_slices(X: Any) -> list[slice]:
+    """The rows of each block of `X`."""
+    step = int(np.clip(rows_holding(X, _BLOCK_ENTRIES), *_BLOCK_ROWS))
+    return [slice(start, start + step) for start in range(0, X.shape[0], step)]
+
+
+def stacked(parts: Sequence[Any]) -> Any:
+    """Arrays, or sparse arrays, one below the other."""
+    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+
+
+def in_blocks(work: Callable[[Any], Any], rows: Any) -> Any:
+    """`work(rows)`, if it treats each row by itself."""
+    parts = row_slices(rows)
+    return stacked([work(rows[part]) for part in parts]) if len(parts) > 1 else work(rows)
+
+
+def nonzero_counts(rows: Any) -> np.ndarray:
+    """How many of the `rows` fill each column."""
+    return sum((rows[part] != 0).sum(axis=0) for part in row_slices(rows))  # type: ignore[return-value]
+
 # %% ../../nbs/data/01_blocks.ipynb #e8393265
 def root_shares(rows: Any, table: Table, start: int) -> tuple[Any, np.ndarray]:
     """The square roots of each row's shares, and which rows hold any count. `start` numbers the first row."""
-    totals = rows.sum(axis=1, dtype=float)
+    totals = in_blocks(lambda part: part.sum(axis=1, dtype=float), rows)
     if not np.isfinite(totals).all() or entries_of(rows).min(initial=0) < 0:
         table.refuse_non_finite(rows)
         found = sparse.coo_array(rows)
         worst = np.argmax(found.data < 0) if found.data.min() < 0 else found.data.argmax()
         cell = f"row {start + found.row[worst]}, column {table.name(found.col[worst])!r} holds {found.data[worst]:g}"
         raise ValueError(f'scale="counts" takes counts, which are never negative and have a finite sum, but {cell}')
-    divisors = np.where(totals > 0, totals, 1)
-    if sparse.issparse(rows):
-        return with_entries(rows, np.sqrt(rows.data / np.repeat(divisors, np.diff(rows.indptr)))), totals > 0
-    return np.sqrt(rows / divisors[:, None]), totals > 0
+    shares = divided(rows, totals.astype(table.dtype) if totals.max() < np.finfo(table.dtype).max else totals)
+    np.sqrt(entries_of(shares), out=entries_of(shares))
+    return shares, totals > 0
 
 # %% ../../nbs/data/01_blocks.ipynb #779da904
 _LARGEST_POWER = 0.4  # of the largest float: the squares of entries up to this size can still be added up
@@ -56,12 +110,14 @@ _LARGEST_POWER = 0.4  # of the largest float: the squares of entries up to this 
 def _in_units(rows: Any, table: Table) -> tuple[Any, np.ndarray]:
     """`rows` in the table's units, as values less an offset."""
     dtype = table.dtype
+    scaled = (table.scale != 1).any()
     if sparse.issparse(rows):
-        entries = (rows.data / table.scale[rows.indices]).astype(dtype)
-        return with_entries(rows, entries), table.baseline / table.scale
+        entries = rows.data / table.scale[rows.indices] if scaled else rows.data
+        return with_entries(rows, entries.astype(dtype, copy=False)), table.baseline / table.scale
     values = np.ascontiguousarray(rows, dtype)  # or sums would round by the order in memory
-    if table.baseline.any() or (table.scale != 1).any():
+    if scaled or table.baseline.any():
         values = values - table.baseline.astype(dtype)
+    if scaled:
         values /= table.scale.astype(dtype)
     return values, np.zeros(rows.shape[1])
 
@@ -73,11 +129,12 @@ class Block:
         self.rows = rows  # as they are stored
         self.start = start  # the place of the first in the table
         self.size = rows.shape[0]
+        self.places = slice(start, start + self.size)  # of all of them
         self.filled = np.ones(self.size, bool)  # false for a row that holds no count, or had no value at all
         if table.counts:
             rows, self.filled = root_shares(rows, table, start)
         if table.void is not None:
-            self.filled &= ~table.void[start : start + self.size]
+            self.filled &= ~table.void[self.places]
         with np.errstate(over="ignore", invalid="ignore"):
             self.values, self.offset = _in_units(rows, table)
             entries = entries_of(self.values)
@@ -121,25 +178,29 @@ Visit = Callable[[Block], tuple[np.ndarray, Any]]
 
 def _joined(parts: Iterable[tuple[np.ndarray, Any] | None]) -> Any:
     """The parts' first results stacked, and their second added up. A chunk with no rows gives None."""
-    stacked = []
+    results = []
     total = 0
     for for_rows, part in filter(None, parts):
-        stacked.append(for_rows)
+        results.append(for_rows)
         total = total + part
-    return (np.concatenate(stacked), total) if stacked else None
+    return (np.concatenate(results), total) if results else None
 
 
 def _take_chunk(chunk: Any, rows: np.ndarray) -> Any:
     return chunk[rows[rows < chunk.shape[0]]]
 
 
+def _change_chunk(chunk: Any, change: Callable[[Any, slice], Any], block_info: Any = None) -> Any:
+    return change(chunk, slice(*block_info[0]["array-location"][0]))
+
+
 def _scan_chunk(chunk: Any, table: Table, visit: Visit, first: int) -> Any:
     return replace(table, X=chunk).scan(visit, first)
 
 # %% ../../nbs/data/01_blocks.ipynb #00a1c3c0
-_BLOCK_ENTRIES = 2**20  # 4 MB in float32: it stays in cache between products, yet outweighs Python's overhead
-_BLOCK_ROWS = 128, 2**13  # fewer would not outweigh the block's column sums, and more would make its results large
 _LEAST_SINGLE_SCALE = 1e-15  # float32 cannot hold the inverse square of a much smaller scale
+_SINGLE_RANGE = 1e-9, 1e12  # float32 holds the sums of squares of such entries, and their rounding errors
+_DOUBLE_RANGE = 1e-100, 1e100  # likewise for float64
 _FAN_IN = 8  # chunks' results that one worker adds up: the client receives only the last sum
 
 
@@ -167,6 +228,22 @@ class Table:
         single = self.X.dtype == np.float32 and not self.double and self.scale.min() > _LEAST_SINGLE_SCALE
         return np.dtype(np.float32 if single else np.float64)
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether `X` is sparse, or is a Dask array of sparse chunks."""
+        return sparse.issparse(getattr(self.X, "_meta", self.X))
+
+    def precise_enough(self, magnitudes: np.ndarray) -> Table:
+        """Itself, to be worked on in float64 if float32 cannot square its columns' usual `magnitudes`."""
+        largest = magnitudes.max() or 1
+        if not _DOUBLE_RANGE[0] <= largest <= _DOUBLE_RANGE[1]:
+            raise ValueError(
+                f"column {self.name(int(magnitudes.argmax()))!r} has entries of about {largest:.0e}, which is too "
+                f"{'large' if largest > 1 else 'small'} to square: rescale the table to magnitudes between "
+                f"{_DOUBLE_RANGE[0]:g} and {_DOUBLE_RANGE[1]:g}"
+            )
+        return replace(self, double=not _SINGLE_RANGE[0] <= largest <= _SINGLE_RANGE[1])
+
     def name(self, column: int) -> Any:
         """A column's label, or else its number."""
         return int(column) if self.names is None else self.names[column]
@@ -185,9 +262,16 @@ class Table:
         """All rows of a table that is in memory."""
         return Block(self.X, self)
 
+    def blocks(self) -> Iterator[Block]:
+        """The same, a block at a time."""
+        return (Block(self.X[part], self, part.start) for part in row_slices(self.X))
+
+    def _in_whole_rows(self) -> Any:
+        return self.X if self.X.numblocks[1] == 1 else self.X.rechunk({0: "auto", 1: -1})
+
     def _chunks(self) -> Iterator[tuple[int, Any]]:
         """The first row of each chunk of whole rows of a Dask array, and the task that makes the chunk."""
-        X = self.X if self.X.numblocks[1] == 1 else self.X.rechunk({0: "auto", 1: -1})
+        X = self._in_whole_rows()
         return zip(np.cumsum((0, *X.chunks[0])), X.to_delayed()[:, 0], strict=False)
 
     def take(self, rows: np.ndarray) -> Table:
@@ -202,8 +286,31 @@ class Table:
         import dask
 
         tasks = [dask.delayed(_take_chunk)(chunk, rows[rows >= start] - start) for start, chunk in self._chunks()]
-        parts = dask.compute(*tasks)
-        return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+        return stacked(dask.compute(*tasks))
+
+    def changed(self, change: Callable[[Any, slice], Any]) -> Table:
+        """A copy in floats, with `change(rows, places)` in place of the rows at those places. Dask stays lazy."""
+        dtype = np.result_type(self.X.dtype, np.float32)
+        if is_dask(self.X):
+            on_chunk = partial(_change_chunk, change=change)
+            X = self._in_whole_rows().map_blocks(on_chunk, dtype=dtype, meta=self.X._meta.astype(dtype))
+        elif self.X.size * dtype.itemsize > free_memory():
+            raise ValueError("a corrected copy of the table exceeds the memory; pass a Dask array")
+        elif self.is_sparse:
+            X = change(self.X, slice(None))
+        else:
+            X = np.empty(self.X.shape, dtype)
+            for part in row_slices(X):
+                X[part] = change(self.X[part], part)
+        return replace(self, X=X)
+
+    def map(self, answer: Callable[[Block], np.ndarray]) -> np.ndarray:
+        """The `answer` for the rows of every block, concatenated."""
+        return self.scan(lambda block: (answer(block), 0))[0]
+
+    def total(self, term: Callable[[Block], Any]) -> Any:
+        """The sum of every block's `term`."""
+        return self.scan(lambda block: (np.empty(0), term(block)))[1]
 
     def scan(self, visit: Visit, first: int | None = None) -> tuple[np.ndarray, Any]:
         """Apply `visit` to every block: concatenate its first results, and add up its second.
@@ -212,18 +319,16 @@ class Table:
         """
         if is_dask(self.X):
             return self._scan_chunks(visit)
-        m = self.X.shape[0]
-        stored_entries = max(self.X.size, 1)
-        step = int(np.clip(_BLOCK_ENTRIES * m // stored_entries, *_BLOCK_ROWS))
 
-        def read(start: int) -> tuple[np.ndarray, Any]:
-            result = visit(Block(self.X[start : start + step], self, (first or 0) + start))
-            bar.update(min(step, m - start))
+        def read(part: slice) -> tuple[np.ndarray, Any]:
+            block = Block(self.X[part], self, (first or 0) + part.start)
+            result = visit(block)
+            bar.update(block.size)
             return result
 
-        with progress_bar(self.progress, total=m, desc="reading", unit=" rows") as bar:
+        with progress_bar(self.progress, total=self.X.shape[0], desc="reading", unit=" rows") as bar:
             apply = in_parallel if first is None else map
-            return _joined(apply(read, range(0, m, step)))
+            return _joined(apply(read, row_slices(self.X)))
 
     def _scan_chunks(self, visit: Visit) -> tuple[np.ndarray, Any]:
         import dask

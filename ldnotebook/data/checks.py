@@ -5,11 +5,14 @@
 # %% ../../nbs/data/02_checks.ipynb #09e39011
 from __future__ import annotations
 
+import inspect
 import sys
+import warnings
 from collections.abc import Sequence
 from copy import copy
 from decimal import Decimal
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -39,6 +42,24 @@ def check_shape(X: Any, name: str = "X") -> None:
         raise ValueError(f"{name} has {X.shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}")
     if sparse.issparse(X) and X.shape[0] > MAX_SPARSE_ROWS:
         raise ValueError(f"{name} has {X.shape[0]:,} rows, and the limit for a sparse matrix is {MAX_SPARSE_ROWS:,}")
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    """Refuse an argument that is not a whole number of at least `least`."""
+    if not isinstance(value, Integral) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
+
+
+def warn(text: str) -> None:
+    """Give a warning, unless `text` is empty. It points at the line that called into the package."""
+    if not text:
+        return
+    level = 1
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("ldnotebook."):
+        level += 1
+        frame = frame.f_back
+    warnings.warn(text, stacklevel=level)
 
 
 def checked_csr(X: Any, name: str = "X") -> sparse.csr_array:

@@ -5,16 +5,17 @@
 # %% ../../nbs/data/06_filling.ipynb #01fc5912
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 from sklearn.metrics.pairwise import nan_euclidean_distances
 from sklearn.preprocessing import normalize
 
-from .blocks import Table, is_dask
+from .blocks import BlankCell, Table, is_dask
 from .checks import dense
 from .memory import free_memory
 
@@ -121,6 +122,12 @@ class Candidates(NamedTuple):
     factors: np.ndarray  # a line for each batch, in which a mean reads `(mean + shift) * factor`
     shifts: np.ndarray
 
+    @classmethod
+    def of(cls, means: np.ndarray, scale: np.ndarray, fitted_rows: int, m: int) -> Candidates:
+        """For `m` new rows that have no batches."""
+        n = len(scale)
+        return cls(means, scale, fitted_rows, np.zeros(m, int), np.ones((1, n)), np.zeros((1, n)))
+
     def values(self, X: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """For these cells: the mean of the candidate that is nearest to their row."""
         marked = np.flatnonzero(np.ptp(self.means, axis=0))
@@ -179,6 +186,9 @@ class Blanks(NamedTuple):
     notice: str  # a sentence that says so, or nothing if there were none
 
 
+NO_BLANKS = Blanks(np.empty(0, int), np.empty(0, int), np.empty(0), "")
+
+
 def _refuse_unfillable(table: Table, rows: np.ndarray, columns: np.ndarray, fitted: bool) -> None:
     """Raise ValueError if these cells cannot be filled, with or without a `fitted` model."""
     m, n = table.X.shape
@@ -201,11 +211,11 @@ def _refuse_unfillable(table: Table, rows: np.ndarray, columns: np.ndarray, fitt
 def filled_table(table: Table, candidates: Candidates | None = None) -> tuple[Table, Blanks]:
     """`table` with its blank cells filled, and which those are. Without any, it is not copied."""
     if is_dask(table.X):  # finding its blanks would compute it; a pass that meets one raises `BlankCell`
-        return table, Blanks(np.empty(0, int), np.empty(0, int), np.empty(0), "")
+        return table, NO_BLANKS
     m, n = table.X.shape
     rows, columns = non_finite_cells(table.X)
     if not len(rows):
-        return table, Blanks(rows, columns, np.empty(0), "")
+        return table, NO_BLANKS
     _refuse_unfillable(table, rows, columns, fitted=candidates is not None)
     values, source = fill_values(table.X, rows, columns, candidates)
     X = table.X.copy() if sparse.issparse(table.X) else np.array(table.X)
@@ -218,3 +228,35 @@ def filled_table(table: Table, candidates: Candidates | None = None) -> tuple[Ta
         notice += f". Rows with no value at all get no label ({void.sum():,} of them)"
     filled = replace(table, X=X, void=void if void.any() else None)
     return filled, Blanks(rows, columns, values.astype(X.dtype).astype(float), notice)
+
+# %% ../../nbs/data/06_filling.ipynb #01f2edb0
+Answer = TypeVar("Answer")
+
+
+def despite_blanks(
+    work: Callable[[Table], Answer],
+    table: Table,
+    candidates: Callable[[], Candidates] | None = None,  # is called only if there are blanks
+) -> tuple[Answer, Blanks]:
+    """What `work` gives of `table`, or of a filled copy if it has blank cells; and those cells."""
+    try:
+        return work(table), NO_BLANKS
+    except BlankCell as blank:
+        if is_dask(table.X):
+            raise ValueError(
+                f"{blank}, and the blank cells of a Dask array cannot be filled. Fill them first, drop their rows, or "
+                "pass X.compute() if it fits in memory"
+            ) from None
+    table, blanks = filled_table(table, candidates() if candidates else None)
+    return work(table), blanks
+
+
+@contextmanager
+def refusing_blanks(proof: str) -> Iterator[None]:
+    """Within this, a blank cell is an error that names the `proof` which cannot have it."""
+    try:
+        yield
+    except BlankCell as blank:
+        raise ValueError(
+            f"{blank}, and {proof} proves nothing about unknown values; drop those rows, or fill them yourself"
+        ) from None

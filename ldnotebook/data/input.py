@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from .blocks import Table, is_dask
-from .checks import as_pandas, is_anndata, numeric_matrix
+from .checks import as_pandas, dense, is_anndata, numeric_matrix
 
 # %% auto #0
 __all__ = []
@@ -77,6 +77,7 @@ def as_rows(
     values: Any,  # one row or several, in any container
     names: Sequence[Any] | None,  # the fitted table's column labels, if it had any
     what: str,  # what error messages call it
+    width: int | None = None,  # the fitted table's number of columns, if it had no labels
 ) -> Table:
     """`values` as a table in the order of `names`. A vector becomes one row."""
     values = in_order(values, names, what)
@@ -89,6 +90,34 @@ def as_rows(
         table = as_table(values, what)
     except ValueError as error:
         raise ValueError(str(error) if str(error).startswith(what) else f"{what}: {error}") from None
-    if names is not None and table.X.shape[1] != len(names):
-        raise ValueError(f"{what} has {table.X.shape[1]} columns, but X has {len(names)}")
+    width = width if names is None else len(names)
+    if width not in (None, table.X.shape[1]):
+        raise ValueError(f"{what} has {table.X.shape[1]} columns, but X has {width}")
     return table
+
+
+def given_vector(values: Any, table: Table, what: str) -> np.ndarray:
+    """One finite number for each column of `table`."""
+    rows = as_rows(values, table.names, what, table.X.shape[1])
+    vector = dense(rows.take(np.arange(1)).X)[0].astype(float)
+    if rows.X.shape[0] != 1 or not np.isfinite(vector).all():
+        raise ValueError(f"{what} must hold one finite number for each of the {table.X.shape[1]} columns")
+    return vector
+
+# %% ../../nbs/data/03_input.ipynb #4f872f10
+def row_labels(labels: Any, m: int, what: str) -> pd.Series:
+    """A label for each of `m` rows."""
+    if np.shape(labels) != (m,):
+        raise ValueError(f"{what} must hold one label for each of the {m} rows, got shape {np.shape(labels)}")
+    return pd.Series(labels if isinstance(labels, list | tuple) else np.asarray(labels))
+
+
+def as_codes(labels: Any, m: int, what: str) -> tuple[np.ndarray, list[str]]:
+    """A number for each of `m` labels, and the distinct labels as text."""
+    values = row_labels(labels, m, what)
+    codes, distinct = pd.factorize(values.mask(values.isin([""])))
+    if codes.min() < 0:
+        raise ValueError(f"{what} is missing in row {codes.argmin()}")
+    texts = [str(int(label) if isinstance(label, float) and label.is_integer() else label) for label in distinct]
+    merged, names = pd.factorize(np.array(texts, object))
+    return merged[codes], list(names)

@@ -5,18 +5,64 @@
 # %% ../../nbs/data/04_sampling.ipynb #c7e94ce4
 from __future__ import annotations
 
+import zlib
+from typing import Any
+
 import numpy as np
+from scipy import sparse
+
+from .blocks import Table, rows_holding
+from .checks import dense
 
 # %% auto #0
 __all__ = []
 
 # %% ../../nbs/data/04_sampling.ipynb #099ef8f2
+def generator(random_state: Any) -> np.random.Generator:
+    """A generator from a seed, a generator, a `RandomState` or None."""
+    legacy = isinstance(random_state, np.random.RandomState)
+    return np.random.default_rng(random_state.randint(2**31) if legacy else random_state)
+
+
 def draw_rows(m: int, size: int, rng: np.random.Generator) -> np.ndarray:
     """`size` of `m` row numbers, or all of them, in increasing order: one at random from each stretch of the table."""
     if size >= m:
         return np.arange(m)
     edges = np.arange(size + 1) * m // max(size, 1)
     return rng.integers(edges[:-1], edges[1:])
+
+
+def some_of(rows: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """At most `size` of these row numbers, drawn likewise."""
+    return rows[draw_rows(len(rows), size, rng)]
+
+# %% ../../nbs/data/04_sampling.ipynb #21f0d33b
+SAMPLE_ENTRIES = 2**20  # a few milliseconds of sorting
+LEAST_ROWS = 400  # a column's deviation is then known to 6%
+FINGERPRINT_ROWS = 1000  # saved models depend on this number
+
+
+def rows_for(table: Table, entries: int) -> int:
+    """The size of a sample that stores about so many `entries`."""
+    return max(LEAST_ROWS, rows_holding(table.X, entries))
+
+
+def sample_rows(table: Table, rng: np.random.Generator, entries: int = SAMPLE_ENTRIES) -> Any:
+    """Such a sample, in memory and as it is stored."""
+    few = table.take(draw_rows(table.X.shape[0], rows_for(table, entries), rng)).X
+    table.refuse_non_finite(few)
+    return few
+
+
+def fingerprint(table: Table) -> int:
+    """A number that tells this table from others, by some of its rows."""
+    m = table.X.shape[0]
+    few = table.take(draw_rows(m, FINGERPRINT_ROWS, np.random.default_rng(0))).X
+    table.refuse_non_finite(few)
+    with np.errstate(over="ignore"):
+        entries = sparse.csr_array(few.astype(np.float32))
+    entries.eliminate_zeros()
+    return zlib.crc32(entries.data, zlib.crc32(entries.indices.astype(np.int64), m % 2**32))
 
 # %% ../../nbs/data/04_sampling.ipynb #3e0ac7c0
 def rows_by_label(labels: np.ndarray, count: int) -> list[np.ndarray]:
@@ -29,3 +75,11 @@ def rows_by_label(labels: np.ndarray, count: int) -> list[np.ndarray]:
 def count_labels(labels: np.ndarray, count: int) -> np.ndarray:
     """How many rows have each of `count` labels. The label -1 is not counted."""
     return np.bincount(labels + 1, minlength=count + 1)[1:]
+
+
+def sum_by_label(labels: np.ndarray, count: int, rows: Any, weights: np.ndarray | None = None) -> np.ndarray:
+    """The sum of the weighted `rows`, dense or sparse, that have each of `count` labels. The label -1 is left out."""
+    m = len(labels)
+    weights = np.ones(m, np.float32) if weights is None else weights
+    adder = sparse.csc_array((weights, labels + 1, np.arange(m + 1)), (count + 1, m))
+    return dense(adder.tocsr() @ rows)[1:]

@@ -5,21 +5,18 @@
 # %% ../../nbs/describe/01_answers.ipynb #367ba533
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from numbers import Integral
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..data.blocks import Block, Table
-from ..data.input import as_rows
+from ..data.checks import check_count, warn
 from ..data.sampling import count_labels
+from .summary import named
 from ..novelty.surprises import surprises
 from ..novelty.typicality import Typicality
+from ..sparse.directions import squared_lengths
 from ..storage.result import Fit
 
 # %% auto #0
@@ -32,32 +29,18 @@ class Placer:
 
     fit: Fit
     given: np.ndarray | None  # the user's labels of the table's rows
-    spared: np.ndarray | None  # the rows that do not count as too strange
-
-    @classmethod
-    def of(cls, fit: Fit, table: Table, spared: np.ndarray | None = None) -> Placer:
-        """For this `table`."""
-        return cls(fit, fit.given_labels(table), spared)
+    spared: np.ndarray | None = None  # the rows that do not count as too strange
 
     def judged(self, block: Block, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """From the rows' likeliest `clusters`: their candidates or -1, their typicality, and which are too strange."""
-        rows = slice(block.start, block.start + block.size)
         scores = np.full(block.size, np.nan)
         strange = np.zeros(block.size, bool)
         if self.fit.typicality:
             scores, strange = self.fit.typicality.judge(block, clusters)
         if self.spared is not None:
-            strange &= ~self.spared[rows]
-        labels = np.where(strange, -1, self.fit.places[clusters]) if self.given is None else self.given[rows]
+            strange &= ~self.spared[block.places]
+        labels = np.where(strange, -1, self.fit.places[clusters]) if self.given is None else self.given[block.places]
         return labels, scores, strange
-
-    def labels(self, block: Block) -> np.ndarray:
-        """Each row's candidate, or -1."""
-        return self.judged(block, self.fit.classifier.labels(block))[0]
-
-    def typicalities(self, block: Block) -> np.ndarray:
-        """Of each row."""
-        return self.judged(block, self.fit.classifier.labels(block))[1]
 
     def assess(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """For each row: its candidate, confidence and typicality; and its chance of belonging to each candidate."""
@@ -70,42 +53,27 @@ class Placer:
         confidence = np.where(labels >= 0, chances[np.arange(block.size), labels], 1 - chances.sum(axis=1))
         return np.column_stack([labels, confidence.clip(0, 1), typicality]), chances
 
-    def assessed(self, block: Block) -> np.ndarray:
-        """The first of those two."""
-        return self.assess(block)[0]
-
-    def chances(self, block: Block) -> np.ndarray:
-        """The second."""
-        return self.assess(block)[1]
-
 # %% ../../nbs/describe/01_answers.ipynb #48305c22
-def _without_sums(answer: Callable[[Block], np.ndarray], block: Block) -> tuple[np.ndarray, int]:
-    return answer(block), 0
-
-
-def for_all_rows(table: Table, answer: Callable[[Block], np.ndarray]) -> np.ndarray:
-    """The `answer` for each block, joined."""
-    return table.scan(partial(_without_sums, answer))[0]
-
-
 def labels(fit: Fit, table: Table) -> np.ndarray:
     """Each row's candidate, or -1."""
-    return for_all_rows(table, Placer.of(fit, table).labels)
+    placer = Placer(fit, fit.given_labels(table))
+    return table.map(lambda block: placer.judged(block, fit.classifier.labels(block))[0])
 
 
 def chances(fit: Fit, table: Table) -> np.ndarray:
     """Of each row, to belong to each candidate."""
-    return for_all_rows(table, Placer.of(fit, table).chances)
+    return table.map(lambda block: Placer(fit, given=None).assess(block)[1])
 
 
 def as_assessment(assessed: np.ndarray) -> pd.DataFrame:
-    """What `Placer.assessed` gives, with names."""
+    """The first result of `Placer.assess`, with names."""
     return pd.DataFrame(assessed, columns=["candidate", "confidence", "typicality"]).astype({"candidate": int})
 
 
-def assess(fit: Fit, table: Table, spared: np.ndarray | None = None) -> pd.DataFrame:
-    """Each row's `candidate`, the `confidence` in it, and its `typicality`. No `spared` row counts as too strange."""
-    return as_assessment(for_all_rows(table, Placer.of(fit, table, spared).assessed))
+def assess(fit: Fit, table: Table) -> pd.DataFrame:
+    """Each row's `candidate`, the `confidence` in it, and its `typicality`."""
+    placer = Placer(fit, fit.given_labels(table))
+    return as_assessment(table.map(lambda block: placer.assess(block)[0]))
 
 
 def typicality_of(fit: Fit) -> Typicality:
@@ -117,18 +85,17 @@ def typicality_of(fit: Fit) -> Typicality:
 
 def typicalities(fit: Fit, table: Table) -> np.ndarray:
     """Of each row, from 0 to 1."""
-    typicality_of(fit)
-    return for_all_rows(table, Placer.of(fit, table).typicalities)
-
-
-def _distances(shifts: np.ndarray, block: Block) -> np.ndarray:
-    squares = block.squared_lengths()[:, None] - 2 * block.project(shifts.T) + np.sum(shifts**2, axis=1)
-    return np.sqrt(np.maximum(squares, 0))
+    typicality = typicality_of(fit)
+    return table.map(lambda block: typicality.judge(block, fit.classifier.labels(block))[0])
 
 
 def distances(fit: Fit, table: Table) -> np.ndarray:
-    """Of each row, to each candidate."""
-    return for_all_rows(table, partial(_distances, fit.shifts))
+    """Of each row, to each candidate. A row that had no value at all has none."""
+    squares = table.map(lambda block: block.squared_lengths()[:, None] - 2 * block.project(fit.shifts.T))
+    squares += squared_lengths(fit.shifts)
+    if table.void is not None:
+        squares[table.void] = np.nan
+    return np.sqrt(np.maximum(squares, 0))
 
 # %% ../../nbs/describe/01_answers.ipynb #59745865
 def _surprises(fit: Fit, top: int, block: Block) -> np.ndarray:
@@ -142,10 +109,9 @@ def _surprises(fit: Fit, top: int, block: Block) -> np.ndarray:
 
 def explain(fit: Fit, table: Table, top: int) -> pd.DataFrame:
     """Each row's `top` most surprising columns, the most first."""
-    if not isinstance(top, Integral) or top < 1:
-        raise ValueError(f"top must be a whole number of at least 1, got {top!r}")
+    check_count("top", top)
     n = fit.shifts.shape[1]
-    rows, columns, values, expected, deviations = for_all_rows(table, partial(_surprises, fit, min(top, n))).T
+    rows, columns, values, expected, deviations = table.map(lambda block: _surprises(fit, min(top, n), block)).T
     rows = rows.astype(int)
     columns = columns.astype(int)
     if table.removed:
@@ -158,8 +124,7 @@ def explain(fit: Fit, table: Table, top: int) -> pd.DataFrame:
         # A deeper row of counts, or a new batch, may rightly lie outside the fitted range as a whole.
         outside = (fit.units.counts or bool(table.removed)) & ((values < lowest) | (values > highest))
         expected = np.where(outside, expected, bounded)
-    names = fit.names or range(n)
-    features = pd.Series([names[column] for column in columns], dtype=object)
+    features = named(fit.names or range(n), columns)
     figures = {"value": values, "expected": expected, "deviations": deviations}
     return pd.DataFrame({"row": rows, "feature": features, **figures})
 
@@ -179,11 +144,10 @@ def holder(fit: Fit, labels: np.ndarray, squares: np.ndarray) -> int:
     return int(np.where(among, squares.mean(axis=0), np.inf).argmin())
 
 
-def select(fit: Fit, trusted: Any) -> int:
-    """The candidate that holds most `trusted` rows, else the nearest with rows; or a reserve that is clearly nearer."""
-    table = fit.units.on(as_rows(trusted, fit.names, "X_trusted"))
-    if table.X.shape[1] != fit.shifts.shape[1]:
-        raise ValueError(f"X_trusted has {table.X.shape[1]} columns, not {fit.shifts.shape[1]}")
+def select(fit: Fit, table: Table) -> int:
+    """The candidate that holds most of these rows, else the nearest with rows; or a reserve that is clearly nearer."""
+    if table.void is not None:
+        raise ValueError(f"X_trusted has no value at all in row {table.void.argmax()}")
     squares = distances(fit, table) ** 2
     held = holder(fit, labels(fit, table), squares)
 
@@ -194,9 +158,8 @@ def select(fit: Fit, trusted: Any) -> int:
     if not nearer.any():
         return held
     reserve = int(np.where(nearer, gains.mean(axis=0), -np.inf).argmax())
-    warnings.warn(
+    warn(
         f"Candidate {reserve} is clearly nearest to the trusted rows, but it is a reserve: its mean serves, and no row "
-        f"has its label. The best candidate that holds rows is {held}.",
-        stacklevel=3,
+        f"has its label. The best candidate that holds rows is {held}."
     )
     return reserve

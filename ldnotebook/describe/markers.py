@@ -14,7 +14,7 @@ import pandas as pd
 
 from ..data.blocks import Table
 from .comparison import Comparison
-from .summary import column_names
+from .summary import column_names, named
 from .totals import Totals
 from ..sparse.directions import squared_lengths
 from ..storage.result import Fit
@@ -110,7 +110,7 @@ class Comparisons:
         """A line for each candidate or group and each column, the largest effect first."""
         count, n = self.fit.shifts.shape
         names = column_names(feature_names, self.names, n)
-        features = pd.Series([names[column] for column in np.arange(n)[self.totals.tally.columns]], dtype=object)
+        features = named(names, np.arange(n)[self.totals.tally.columns])
         members = self.fit.groups.members
         sets = members if groups else np.eye(count, dtype=bool)
         smallest_groups = np.arange(len(members)) if groups else self.fit.groups.labels(np.arange(count))
@@ -136,13 +136,6 @@ class Comparisons:
         return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=[key, *COLUMNS])
 
 
-def find_markers(
-    fit: Fit,
-    table: Table,
-    feature_names: Sequence[Any] | None = None,
-    groups: bool = False,
-    amounts: Amounts | None = None,
-    remainder: bool = False,
-) -> pd.DataFrame:
+def find_markers(fit: Fit, table: Table, **options: Any) -> pd.DataFrame:
     """Make the pass over `table`, and give its markers."""
-    return Comparisons.of(fit, table).markers(feature_names, groups, amounts, remainder)
+    return Comparisons.of(fit, table).markers(**options)

@@ -28,6 +28,11 @@ def column_names(given: Sequence[Any] | None, own: Sequence[Any] | None, n: int)
     return names
 
 
+def named(names: Sequence[Any], columns: np.ndarray) -> pd.Series:
+    """The `names` of these `columns`, as they are."""
+    return pd.Series([names[column] for column in columns.tolist()], dtype=object)
+
+
 def with_marks(
     fit: Fit, sets: pd.DataFrame, columns: np.ndarray, shifts: np.ndarray, spreads: np.ndarray, names: Sequence[Any]
 ) -> pd.DataFrame:
@@ -38,12 +43,11 @@ def with_marks(
     shift = shifts[owners, positions]
     column = columns[positions]
     marked = shift != 0
-    features = [names[number] if is_mark else None for number, is_mark in zip(column, marked, strict=True)]
     baseline = np.where(marked, fit.units.baseline[column], np.nan)
     with np.errstate(divide="ignore"):  # a group may have no spread
         sigmas = np.divide(shift, spreads[owners], where=marked, out=np.zeros_like(shift))
     marks = {
-        "feature": pd.Series(features, dtype=object),
+        "feature": named(names, column).where(marked, None),
         "baseline": baseline,
         "mean": baseline + shift * fit.units.scale[column],
         "shift": shift * fit.units.scale[column],

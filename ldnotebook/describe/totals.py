@@ -6,14 +6,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ..data.blocks import Block, Table, entries_of, with_entries
-from ..data.checks import dense
+from ..data.blocks import Block, Table, divided, entries_of
+from ..data.sampling import sum_by_label
 from .answers import Placer, as_assessment
 from .comparison import Comparison
 from ..storage.result import Fit
@@ -40,24 +41,9 @@ class Sums:
     def __radd__(self, nothing: int) -> Sums:
         return self
 
-
-def adder(labels: np.ndarray, count: int, weights: np.ndarray) -> sparse.csr_array:
-    """The matrix that adds up the weighted rows of each of `count` labels."""
-    return sparse.csr_array((weights, (labels, np.arange(len(labels)))), (count, len(labels)))
-
-
-LEVELLING_ERROR = 1e-6  # of a batch's shift: what float32 may leave of a zero that is moved there and back
-
-
-def nonzero_cells(rows: Any, batch: np.ndarray, shifts: np.ndarray | None) -> Any:
-    """Whether each entry was other than zero, before its batch's `shifts` were taken out."""
-    if shifts is None or not shifts.any():
-        return rows != 0
-    taken = (sparse.csr_array(shifts) if sparse.issparse(rows) else shifts)[batch]
-    return abs(rows + taken) > LEVELLING_ERROR * abs(taken)
-
 # %% ../../nbs/describe/05_totals.ipynb #55c04592
 LARGEST = 1e140  # a fill value beyond this is clipped, or the sum of its squares would overflow
+LEVELLING_ERROR = 1e-6  # of a batch's shift: what float32 may leave of a zero that is moved there and back
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,31 +67,34 @@ class Tally:
         rows = rows.astype(float)
         entries = np.clip(entries_of(rows), -LARGEST, LARGEST, out=entries_of(rows))
         combination = np.random.default_rng(0).uniform(1, 2, rows.shape[1])
-        depths = rows.sum(axis=1) if counts else np.ones(block.size)
-        divisors = np.where(depths > 0, depths, 1)
         if sparse.issparse(rows):
             keys = rows @ combination
             negative = np.bincount(rows.indices[entries < 0], minlength=rows.shape[1]) > 0
-            values = with_entries(rows, entries / np.repeat(divisors, np.diff(rows.indptr)))
         else:
             keys = np.einsum("ij,j->i", rows, combination)  # a matrix product may round equal rows differently
             negative = rows.min(axis=0) < 0
-            values = rows / divisors[:, None] if counts else rows - self.origin
+        depths = rows.sum(axis=1) if counts else np.ones(block.size)
+        values = divided(rows, depths) if counts else rows
+        if self.origin.any():
+            values = values - self.origin
 
-        batch = np.zeros(block.size, int)
-        by_batch = np.zeros((2, 0, rows.shape[1]))
+        nonzero = rows != 0
+        by_batch = np.zeros(0)
         if self.batch is not None and self.shifts is not None:
-            batch = self.batch[block.start : block.start + block.size]
-            adders = [adder(batch, len(self.shifts), weights) for weights in (depths * self.usual[bins], depths)]
-            by_batch = np.array([dense(own @ values) for own in adders])
-        weighted = adder(bins, len(self.usual), depths)
-        plain = adder(bins, len(self.usual), np.ones(block.size, np.float32))
+            batch = self.batch[block.places]
+            weights = depths * self.usual[bins], depths
+            by_batch = np.array([sum_by_label(batch, len(self.shifts), values, own) for own in weights])
+            if self.shifts.any():  # a levelled zero is no longer zero
+                taken = (sparse.csr_array(self.shifts) if sparse.issparse(rows) else self.shifts)[batch]
+                nonzero = abs(rows + taken) > LEVELLING_ERROR * abs(taken)
+
+        by_bin = partial(sum_by_label, bins, len(self.usual))
         sums = Sums(
-            values=dense(weighted @ values),
-            squares=dense(weighted @ values**2),
-            nonzero=dense(plain @ nonzero_cells(rows, batch, self.shifts)).astype(float),
+            values=by_bin(values, depths),
+            squares=by_bin(values**2, depths),
+            nonzero=by_bin(nonzero).astype(float),
             by_batch=by_batch,
-            chances=plain @ chances,
+            chances=by_bin(chances),
             negative=negative,
             fractional=np.array(counts and (entries != np.floor(entries)).any()),
         )
@@ -136,23 +125,22 @@ class Totals:
         bins[held] = np.arange(len(held))
         m, n = table.X.shape
         columns = np.unique(table.X.indices) if sparse.issparse(table.X) and n > WIDE else slice(None)
-        centred = not fit.units.counts and not sparse.issparse(getattr(table.X, "_meta", table.X))
+        centred = not fit.units.counts and not table.is_sparse
         origin = fit.units.baseline[columns] * centred
         batch = table.removed.batch if table.removed else None
         shifts = table.removed.shifts[:, columns] if table.removed else None
-        placer = Placer.of(fit, table, spared)
+        placer = Placer(fit, fit.given_labels(table), spared)
         tally = Tally(placer, bins, np.append(usual[held], False), columns, origin, batch, shifts)
         for_rows, sums = table.scan(tally)
 
-        rows = as_assessment(for_rows[:, :3])
-        depths, keys = for_rows[:, 3:].T
+        rows = as_assessment(for_rows[:, :-2])
+        depths, keys = for_rows[:, -2:].T
         units = fit.given_units(table)
         units = pd.factorize(keys)[0] if units is None else units
         cells = bins[rows["candidate"]], np.zeros(m, int) if batch is None else batch
-        figures = np.zeros((4, len(held) + 1, 1 if shifts is None else len(shifts)))
-        for figure, weights in zip(figures, (1, 1 / np.bincount(units)[units], depths, depths**2), strict=True):
-            np.add.at(figure, cells, weights)
-        return cls(tally, rows, sums, *figures)
+        shape = len(held) + 1, 1 if shifts is None else len(shifts)
+        weights = np.ones(m), 1 / np.bincount(units)[units], depths, depths**2
+        return cls(tally, rows, sums, *(sparse.coo_array((own, cells), shape).toarray() for own in weights))
 
     def batch_weights(self, sides: np.ndarray, of_usual: bool) -> np.ndarray:
         """Each batch's say in the gap between two sets of bins, before they are scaled to add up to one."""

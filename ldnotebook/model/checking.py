@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from ..data.input import as_table
+from ..data.input import as_table, row_labels
 from .estimator import ListDecodableMean, fit_known, fit_of
 from .fitting import Known
 
@@ -24,9 +24,7 @@ MOST_CLUSTERS = 500  # the test holds each sampled row's margin from each cluste
 
 def cluster_numbers(labels: Any, m: int) -> tuple[np.ndarray, list[Any]]:
     """A number for each of `m` labels, and the distinct labels. A blank and -1 stand for no cluster."""
-    if np.shape(labels) != (m,):
-        raise ValueError(f"labels must hold one label for each of the {m} rows, got shape {np.shape(labels)}")
-    labels = pd.Series(np.asarray(labels, dtype=object))
+    labels = row_labels(labels, m, "labels").astype(object)
     numbers, names = pd.factorize(labels.mask(labels.isin([-1, "-1"])))
     if not 2 <= len(names) <= MOST_CLUSTERS:
         raise ValueError(f"labels must name from 2 to {MOST_CLUSTERS} clusters, got {len(names)}")

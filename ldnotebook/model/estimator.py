@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import io
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -21,11 +20,13 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
 from ..data.archive import replace_file
-from ..data.blocks import BlankCell, Table
-from ..data.filling import Blanks, Candidates, filled_table
+from ..data.blocks import Table
+from ..data.checks import warn
+from ..data.filling import Answer, despite_blanks, filled_table, refusing_blanks
 from ..data.input import as_rows, as_table, in_order, precision
 from ..describe import answers, summary
 from ..describe.markers import find_markers
+from ..describe.rows import ask, candidates_for, in_units
 from .fitting import Known, fit_table
 from .proved import theorem_of
 from ..prepare.parameters import check_parameters
@@ -93,31 +94,6 @@ class _Fitted(_Parameters):
         empty = np.empty((0, n))
         validate_data(self, pd.DataFrame(empty, columns=names) if plain else empty, reset=reset, skip_check_array=True)
 
-    def _adopt(self, fit: Fit, notes: Any = None) -> None:
-        self._check_columns(fit.names, fit.shifts.shape[1], reset=True)
-        self._fit: Fit = fit
-        self.notes_ = notes
-        self.settings_ = dict(fit.settings)
-        self.alpha_ = fit.request.alpha
-        self.k_ = fit.request.k
-        self.baseline_ = fit.units.baseline
-        self.scale_ = fit.units.scale
-        self.means_ = fit.units.restore(fit.shifts)
-        self.weights_ = fit.rows / len(fit.labels)
-        self.sigmas_ = fit.spreads
-        self.verdicts_ = fit.verdicts
-        self.p_values_ = fit.p_values
-        self.groups_ = summary.group_table(fit)
-        self.labels_ = fit.labels
-        self.group_labels_ = fit.groups.labels(fit.labels)
-        self.held_out_ = fit.held_out
-        self.theorem_ = theorem_of(fit)
-        self.certified_ = fit.certified
-
-    def _result(self) -> Fit:
-        check_is_fitted(self)
-        return self._fit
-
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in super().__getstate__().items() if name not in _DERIVED}
         if hasattr(self, "_fit"):  # labels and settings go beside the file, which holds only what JSON can
@@ -131,7 +107,7 @@ class _Fitted(_Parameters):
         if stored:
             packed, beside = stored
             fit = unpack(io.BytesIO(packed), "the pickle")[0]
-            self._adopt(replace(fit, **beside), state.get("notes_"))
+            with_fit(self, replace(fit, **beside), state.get("notes_"))
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
         bundle = super()._repr_mimebundle_(**kwargs)
@@ -142,34 +118,36 @@ class _Fitted(_Parameters):
         return (lambda: summary.as_html(self._fit)) if hasattr(self, "means_") else super()._repr_html_
 
 # %% ../../nbs/model/10_estimator.ipynb #953f64bf
-def with_fit(model: ListDecodableMean, fit: Fit, notes: Any = None) -> ListDecodableMean:
-    """`model`, now holding `fit`."""
-    model._adopt(fit, notes)
+def with_fit(model: Any, fit: Fit, notes: Any = None) -> ListDecodableMean:
+    """`model`, now holding `fit` and all that follows from it."""
+    model._check_columns(fit.names, fit.shifts.shape[1], reset=True)
+    model._fit = fit
+    model.notes_ = notes
+    model.settings_ = dict(fit.settings)
+    model.alpha_ = fit.request.alpha
+    model.k_ = fit.request.k
+    model.baseline_ = fit.units.baseline
+    model.scale_ = fit.units.scale
+    model.means_ = fit.units.restore(fit.shifts)
+    model.weights_ = fit.rows / len(fit.labels)
+    model.sigmas_ = fit.spreads
+    model.verdicts_ = fit.verdicts
+    model.p_values_ = fit.p_values
+    model.groups_ = summary.group_table(fit)
+    model.labels_ = fit.labels
+    model.group_labels_ = fit.groups.labels(fit.labels)
+    model.held_out_ = fit.held_out
+    model.theorem_ = theorem_of(fit)
+    model.certified_ = fit.certified
     return model
 
 
 def fit_of(model: ListDecodableMean) -> Fit:
     """What a fitted model holds."""
-    return model._result()
+    check_is_fitted(model)
+    return model._fit
 
 # %% ../../nbs/model/10_estimator.ipynb #47f609ce
-def _after_blank(blank: BlankCell, table: Table, candidates: Candidates | None = None) -> tuple[Table, Blanks]:
-    """`table` filled, after a pass over it has met a `blank`."""
-    filled, blanks = filled_table(table, candidates)
-    if not blanks.notice:
-        raise ValueError(
-            f"{blank}, and the blank cells of a Dask array cannot be filled. Fill them first, drop their rows, or "
-            "pass X.compute() if it fits in memory"
-        ) from None
-    return filled, blanks
-
-
-def _no_proof(blank: BlankCell, what: str) -> ValueError:
-    return ValueError(
-        f"{blank}, and {what} proves nothing about unknown values; drop those rows, or fill them yourself"
-    )
-
-
 def fit_known(model: ListDecodableMean, X: Any, known: Known) -> ListDecodableMean:
     """`model`, fitted to `X` and to what is `known` of its rows."""
     parameters = model.get_params(deep=False)
@@ -178,14 +156,11 @@ def fit_known(model: ListDecodableMean, X: Any, known: Known) -> ListDecodableMe
         parameters["random_state"] = int(np.random.default_rng().integers(2**31))
     table = replace(as_table(X, exact=model.method == "proved"), progress=model.progress)
     fit_to = partial(fit_table, precision=precision(X, table), parameters=parameters, known=known)
-    try:
-        return with_fit(model, fit_to(table))
-    except BlankCell as blank:
-        if model.method == "proved":
-            raise _no_proof(blank, 'method="proved"') from None
-        table, blanks = _after_blank(blank, table)
-    fit = fit_to(table)
-    return with_fit(model, replace(fit, warnings=(blanks.notice, *fit.warnings)))
+    if model.method == "proved":
+        with refusing_blanks('method="proved"'):
+            return with_fit(model, fit_to(table))
+    fit, blanks = despite_blanks(fit_to, table)
+    return with_fit(model, replace(fit, warnings=(blanks.notice, *fit.warnings)) if blanks.notice else fit)
 
 # %% ../../nbs/model/10_estimator.ipynb #c180a1fb
 def _matched(model: ListDecodableMean, X: Any) -> Table:
@@ -196,88 +171,17 @@ def _matched(model: ListDecodableMean, X: Any) -> Table:
     return replace(table, progress=model.progress)
 
 
-def candidates_for(model: ListDecodableMean, table: Table, batch: Any = None) -> Candidates:
-    """What the model can lend to the blank cells of `table`, whose rows are as they are stored."""
-    fit = fit_of(model)
-    m, n = table.X.shape
-    means = np.zeros((1, n)) if fit.units.counts else model.means_[fit.rows >= min(1, fit.rows.max())]
-    codes = np.zeros(m, int)
-    factors = np.ones((1, n))
-    shifts = np.zeros((1, n))
-    if fit.batches and batch is not None and not fit.units.counts:
-        codes, factors, levels = fit.batches.of_rows(table, batch, counts=False)
-        shifts = levels - fit.batches.median
-    return Candidates(means, model.scale_, len(fit.labels), codes, factors, shifts)
-
-
-def _in_units(model: ListDecodableMean, table: Table, batch: Any) -> Table:
-    fit = fit_of(model)
-    if fit.batches:
-        table = fit.batches.removed(table, batch, fit.units.counts)
-    elif batch is not None:
-        raise ValueError("the model was fitted without batches, so it takes no `batch`")
-    return fit.units.on(table)
-
-
-def _filled(model: ListDecodableMean, table: Table, batch: Any) -> Table:
-    table, blanks = filled_table(table, candidates_for(model, table, batch))
-    if blanks.notice:
-        warnings.warn(blanks.notice, stacklevel=4)
-    return table
-
-
 def table_of(model: ListDecodableMean, X: Any, batch: Any = None) -> Table:
     """`X` as the fitted model sees it. Unlike the model's own methods, this looks for blanks at once."""
-    return _in_units(model, _filled(model, _matched(model, X), batch), batch)
-
-
-Answer = TypeVar("Answer")
+    fit = fit_of(model)
+    table = _matched(model, X)
+    table, blanks = filled_table(table, candidates_for(fit, table, batch))
+    warn(blanks.notice)
+    return in_units(fit, table, batch)
 
 
 def _ask(model: ListDecodableMean, question: Callable[[Fit, Table], Answer], X: Any, batch: Any) -> Answer:
-    """The answer to a `question` about the rows of `X`."""
-    table = _matched(model, X)
-    try:
-        return question(fit_of(model), _in_units(model, table, batch))
-    except BlankCell as blank:
-        table, blanks = _after_blank(blank, table, candidates_for(model, table, batch))
-    warnings.warn(blanks.notice, stacklevel=3)
-    return question(fit_of(model), _in_units(model, table, batch))
-
-
-def _distances(fit: Fit, table: Table) -> np.ndarray:
-    distances = answers.distances(fit, table)
-    if table.void is not None:
-        distances[table.void] = np.nan
-    return distances
-
-# %% ../../nbs/model/10_estimator.ipynb #78ba4aa0
-def _guarantee(model: ListDecodableMean, X: Any, moment_bound: float | None) -> Guarantee:
-    from ldnotebook.guarantee.result import Filled
-    from ldnotebook.model import proofs
-
-    fit = fit_of(model)
-    X = in_order(X, fit.names)
-    table = _matched(model, X)
-    try:
-        return proofs.guarantee(fit, X, fit.units.on(table), moment_bound)
-    except BlankCell as blank:
-        as_table(X, exact=True)  # refuses an entry that the filled copy would round
-        table, blanks = _after_blank(blank, table, candidates_for(model, table))
-    warnings.warn(f"{blanks.notice}. The proof is about the filled cells, not the unknown true ones", stacklevel=3)
-    proof = proofs.guarantee(fit, table.X, fit.units.on(table), moment_bound)
-    return replace(proof, filled=Filled(blanks.rows, blanks.columns, blanks.values))
-
-
-def _certify(model: ListDecodableMean, X: Any, moment_bound: float | None, overlap: float) -> ListCertificate:
-    from ldnotebook.model import proofs
-
-    fit = fit_of(model)
-    X = in_order(X, fit.names)
-    try:
-        return proofs.certify(fit, X, fit.units.on(_matched(model, X)), moment_bound, overlap)
-    except BlankCell as blank:
-        raise _no_proof(blank, "certify") from None
+    return ask(fit_of(model), question, _matched(model, X), batch)
 
 # %% ../../nbs/model/10_estimator.ipynb #efcdd90c
 class ListDecodableMean(_Fitted):
@@ -307,7 +211,7 @@ class ListDecodableMean(_Fitted):
         """
         fit_known(self, X, Known(time, batch, unit))
         for text in self._fit.warnings:
-            warnings.warn(text, stacklevel=2)
+            warn(text)
         return self
 
     def predict(self, X: Any, groups: bool = False, batch: Any = None) -> np.ndarray:
@@ -329,28 +233,22 @@ class ListDecodableMean(_Fitted):
 
     def transform(self, X: Any, batch: Any = None) -> np.ndarray:
         """Each row's Euclidean distance to each candidate, in units after `scale`."""
-        return _ask(self, _distances, X, batch)
+        return _ask(self, answers.distances, X, batch)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Names for the columns of `transform`."""
-        count = len(self._result().shifts)
+        count = len(fit_of(self).shifts)
         _check_feature_names_in(self, input_features)
         return np.array([f"listdecodablemean{j}" for j in range(count)], dtype=object)
 
     def select(self, X_trusted: Any, batch: Any = None) -> int:
         """The candidate of a few known inliers: the one that holds most or is nearest, or a clearly nearer reserve."""
-        fit = self._result()
-        table = as_rows(X_trusted, fit.names, "X_trusted")
-        if table.X.shape[1] != self.n_features_in_:
-            raise ValueError(f"X_trusted has {table.X.shape[1]} columns, not {self.n_features_in_}")
-        table = _in_units(self, _filled(self, table, batch), batch)
-        if table.void is not None:
-            raise ValueError(f"X_trusted has no value at all in row {table.void.argmax()}")
-        return answers.select(fit, table.X)
+        fit = fit_of(self)
+        return ask(fit, answers.select, as_rows(X_trusted, fit.names, "X_trusted", self.n_features_in_), batch)
 
     def summary(self, feature_names: Sequence[Any] | None = None, groups: bool = False) -> pd.DataFrame:
         """A row for each marked column of each candidate or group, strongest first. With none, `feature` is None."""
-        return summary.summary(self._result(), feature_names, groups)
+        return summary.summary(fit_of(self), feature_names, groups)
 
     def markers(
         self, X: Any, feature_names: Sequence[Any] | None = None, groups: bool = False, batch: Any = None
@@ -360,15 +258,21 @@ class ListDecodableMean(_Fitted):
 
     def certify(self, X: Any, moment_bound: float | None = None, overlap: float = 0.5) -> ListCertificate:
         """Prove how far each candidate can be from the mean of a group that it overlaps, given the group's moment."""
-        return _certify(self, X, moment_bound, overlap)
+        from ldnotebook.model.proofs import certify
+
+        fit = fit_of(self)
+        return certify(fit, in_order(X, fit.names), _matched(self, X), moment_bound, overlap)
 
     def guarantee(self, X: Any, moment_bound: float | None = None) -> Guarantee:
         """Prove that any group of variance at most `moment_bound` has its mean near a listed centre, and how near."""
-        return _guarantee(self, X, moment_bound)
+        from ldnotebook.model.proofs import guarantee
+
+        fit = fit_of(self)
+        return guarantee(fit, in_order(X, fit.names), _matched(self, X), moment_bound)
 
     def save(self, path: str | os.PathLike, notes: Any = None) -> None:
         """Write an `.npz` file with no pickle in it, for `load_model`. JSON values in `notes` come back as `notes_`."""
-        replace_file(path, pack(self._result(), self.get_params(deep=False), self.notes_ if notes is None else notes))
+        replace_file(path, pack(fit_of(self), self.get_params(deep=False), self.notes_ if notes is None else notes))
 
 # %% ../../nbs/model/10_estimator.ipynb #732c3abe
 def load_model(path: str | os.PathLike) -> ListDecodableMean:

@@ -13,8 +13,8 @@ import numpy as np
 
 from ..data.blocks import Table
 from ..data.checks import dense
-from ..data.input import holds_rows
-from ..data.sampling import count_labels, draw_rows
+from ..data.input import as_codes, holds_rows
+from ..data.sampling import count_labels, draw_rows, fingerprint, generator, sample_rows
 from ..data.times import as_ranks
 from ..fast.marks import Moments
 from ..groups.classifier import Classifier
@@ -26,9 +26,9 @@ from .safety import search_safely
 from .search import Sample, search
 from .verdicts import cluster_and_test, evidence_of, judge
 from ..novelty.typicality import Typicality
-from ..prepare.batches import Batches, as_codes, fingerprint
-from ..prepare.columns import Summary, glance, needs_double
-from ..prepare.parameters import Request, generator, is_word
+from ..prepare.batches import Batches
+from ..prepare.columns import Summary
+from ..prepare.parameters import Request, is_word
 from ..prepare.settings import choose_settings, sample_size
 from ..prepare.units import control_rows
 from ..storage.result import Fit
@@ -54,7 +54,7 @@ def without_batches(
         raise ValueError("control rows have no batch, so they cannot be the baseline of a fit with `batch`")
     if parameters["method"] == "proved":
         raise ValueError('method="proved" is about the table as it is, so it takes no `batch`')
-    few = glance(table, rng)
+    few = sample_rows(table, rng)
     word = choose_settings(parameters, table, few, Summary.of(few, precision), None)["scale"]
     recognised = {"scale": word} if is_word(word, "counts", "embeddings") else {}
     counts = is_word(word, "counts")
@@ -97,9 +97,9 @@ def fit_table(table: Table, precision: np.ndarray, parameters: Mapping[str, Any]
     batches = None
     if known.batch is not None:
         table, parameters, batches = without_batches(table, precision, parameters, known.batch, levelling)
-    few = glance(table, glancing)
+    few = sample_rows(table, glancing)
     summary = Summary.of(few, precision)
-    table = replace(table, double=needs_double(table, summary))
+    table = table.precise_enough(summary.magnitudes)
     controls = control_rows(parameters["baseline"], table, glancing)
     settings = choose_settings(parameters, table, few, summary, controls)
     request = Request.of(settings, m, n)

@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from ..data.blocks import Table
 from ..data.memory import free_memory
@@ -35,11 +34,8 @@ LABEL_BYTES = 40  # for each row of the table
 def memory_needed(table: Table, rows: int) -> int:
     """The bytes that a fit takes, if it searches so many of the table's `rows`."""
     m, n = table.X.shape
-    if sparse.issparse(getattr(table.X, "_meta", table.X)):
-        entries = min(n, max(LEAST_COLUMNS, MOST_ENTRIES // rows)) * rows
-    else:
-        entries = n * rows
-    sampled = entries * (ENTRY_BYTES + 2 * table.dtype.itemsize)
+    columns = min(n, max(LEAST_COLUMNS, MOST_ENTRIES // rows)) if table.is_sparse else n
+    sampled = rows * columns * (ENTRY_BYTES + 2 * table.dtype.itemsize)
     return sampled + rows * ROW_BYTES + n * COLUMN_BYTES + m * LABEL_BYTES
 
 

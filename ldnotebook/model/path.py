@@ -15,9 +15,9 @@ import pandas as pd
 from sklearn.base import clone
 
 from ..data.blocks import progress_bar
+from ..data.sampling import generator
 from .estimator import ListDecodableMean, fit_of
 from .stability import Subsample
-from ..prepare.parameters import generator
 from ..prepare.settings import sample_size
 from ..sparse.directions import squared_lengths
 from ..storage.result import Fit

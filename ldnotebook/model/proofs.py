@@ -6,17 +6,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import numpy as np
-
-from ..data.blocks import Block, Table
+from ..data.blocks import Table
+from ..data.checks import warn
+from ..data.filling import despite_blanks, refusing_blanks
+from ..data.input import as_table
+from ..data.sampling import generator
+from ..describe.rows import candidates_for
 from ..guarantee.certificate import ListCertificate, certify_candidates
 from ..guarantee.prove import check_guarantee_size, prove_guarantee
-from ..guarantee.result import Guarantee
+from ..guarantee.result import Filled, Guarantee
 from ..guarantee.scaling import Scaling
-from ..prepare.parameters import generator
 from ..sos.certificates import check_gram_size
 from ..storage.result import Fit
 
@@ -24,10 +25,6 @@ from ..storage.result import Fit
 __all__ = []
 
 # %% ../../nbs/model/09_proofs.ipynb #c8683932
-def _likeliest(fit: Fit, block: Block) -> tuple[np.ndarray, int]:
-    return fit.places[fit.classifier.labels(block)], 0
-
-
 def _stated(fit: Fit, table: Table, t: int, given: float | None) -> dict[str, Any]:
     """The arguments that hand a fit to a proof, and state its assumption."""
     if fit.batches:
@@ -35,7 +32,7 @@ def _stated(fit: Fit, table: Table, t: int, given: float | None) -> dict[str, An
     request = replace(fit.request, m=table.X.shape[0])
     units = fit.units
     return {
-        "labels": table.scan(partial(_likeliest, fit))[0],
+        "labels": fit.places[units.on(table).map(fit.classifier.labels)],
         "candidates": units.restore(fit.shifts),
         "alpha": request.alpha,
         "k": request.k,
@@ -46,10 +43,23 @@ def _stated(fit: Fit, table: Table, t: int, given: float | None) -> dict[str, An
 
 
 def guarantee(fit: Fit, X: Any, table: Table, moment_bound: float | None) -> Guarantee:
-    """A radius for each centre. `table` is `X` in the fit's units, and only gives the labels."""
+    """A radius for each centre. `table` is `X` as the estimator reads it, and only gives the labels."""
     check_guarantee_size(*table.X.shape)
-    stated, rng = _stated(fit, table, 2, moment_bound), generator(fit.settings["random_state"])
-    return prove_guarantee(X, members=fit.groups.members, progress=table.progress, rng=rng, **stated)
+
+    def prove(rows: Table) -> Guarantee:
+        is_filled = rows is not table
+        if is_filled:
+            as_table(X, exact=True)  # refuses an entry that the filled copy would round
+        stated = _stated(fit, rows, 2, moment_bound)
+        rng = generator(fit.settings["random_state"])
+        values = rows.X if is_filled else X
+        return prove_guarantee(values, members=fit.groups.members, progress=table.progress, rng=rng, **stated)
+
+    proof, blanks = despite_blanks(prove, table, lambda: candidates_for(fit, table))
+    if not blanks.notice:
+        return proof
+    warn(f"{blanks.notice}. The proof is about the filled cells, not the unknown true ones")
+    return replace(proof, filled=Filled(blanks.rows, blanks.columns, blanks.values))
 
 
 _MAX_CERTIFIED_ENTRIES = 2**27  # certificates need the table dense: 1 GB in float64
@@ -64,6 +74,8 @@ def check_certificate_size(m: int, n: int, t: int) -> None:
 
 def certify(fit: Fit, X: Any, table: Table, moment_bound: float | None, overlap: float) -> ListCertificate:
     """A radius for each candidate. `table` is as for `guarantee`."""
-    (m, n), t = table.X.shape, fit.request.t
+    t = fit.request.t
+    m, n = table.X.shape
     check_certificate_size(m, n, t)
-    return certify_candidates(X, t=t, overlap=overlap, **_stated(fit, table, t, moment_bound))
+    with refusing_blanks("certify"):
+        return certify_candidates(X, t=t, overlap=overlap, **_stated(fit, table, t, moment_bound))

@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from ..data.input import given_vector
 from ..fast.marks import Moments
 from .search import Sample, Search, search
 from ..prepare.columns import Summary
 from ..prepare.kinds import UNEVEN
 from ..prepare.parameters import is_word
 from ..prepare.settings import usual_baseline
-from ..prepare.units import given_vector, resolve_scale
+from ..prepare.units import resolve_scale
 from ..sparse.directions import TINY
 
 # %% auto #0

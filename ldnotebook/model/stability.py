@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +15,12 @@ from scipy import sparse
 from scipy.special import stdtrit
 
 from ..data.blocks import Table, progress_bar
+from ..data.checks import check_count, dense
 from ..data.input import precision
-from ..data.sampling import draw_rows
+from ..data.sampling import draw_rows, generator
 from ..describe import answers
 from .estimator import ListDecodableMean, fit_of, table_of
 from .fitting import Known, fit_table
-from ..prepare.parameters import generator
 from ..prepare.settings import sample_size
 from ..storage.result import Fit
 
@@ -45,8 +44,7 @@ class Subsample:
     @classmethod
     def of(cls, model: ListDecodableMean, X: Any, max_rows: int, rng: np.random.Generator) -> Subsample:
         """At most `max_rows` rows of `X`."""
-        if not isinstance(max_rows, Integral) or max_rows < 2:
-            raise ValueError(f"max_rows must be a whole number of at least 2, got {max_rows!r}")
+        check_count("max_rows", max_rows, 2)
         fit = fit_of(model)
         whole = replace(table_of(model, X), progress=False)
         rows = draw_rows(whole.X.shape[0], max_rows, rng)
@@ -104,14 +102,10 @@ class Marks(NamedTuple):
 # %% ../../nbs/model/12_stability.ipynb #551ab06b
 def overwritten(table: Table, column: int, mean: float) -> Table:
     """A copy of a table in memory, in which every row holds a candidate's `mean` in one `column`."""
-    rows = table.X.astype(table.dtype)
-    m = rows.shape[0]
-    values = mean**2 * rows.sum(axis=1) if table.counts else np.full(m, mean, rows.dtype)
-    if not sparse.issparse(rows):
-        rows[:, column] = values
-        return replace(table, X=rows)
-    rows.data[rows.indices == column] = 0
-    return replace(table, X=rows + sparse.csr_array((values, np.full(m, column), np.arange(m + 1)), rows.shape))
+    m = table.X.shape[0]
+    values = mean**2 * table.X.sum(axis=1) if table.counts else mean
+    changes = values - dense(table.X[:, [column]])[:, 0].astype(float)
+    return replace(table, X=table.X + sparse.csr_array((changes, np.full(m, column), np.arange(m + 1)), table.X.shape))
 
 
 def blind_members(refit: Fit, candidate: int, columns: np.ndarray, table: Table) -> list[np.ndarray]:
@@ -172,8 +166,7 @@ def stability(
 ) -> pd.DataFrame:
     """For each candidate and marked column: how often halves of the rows find it, and what the other halves measure."""
     fit = fit_of(model)
-    if not isinstance(n_splits, Integral) or n_splits < 1:
-        raise ValueError(f"n_splits must be a whole number of at least 1, got {n_splits!r}")
+    check_count("n_splits", n_splits)
     result = model.summary(feature_names)[["candidate", "feature", "shift"]]
     wanted = result["candidate"].isin(range(len(fit.shifts)) if candidates is None else candidates)
     result = result[wanted]

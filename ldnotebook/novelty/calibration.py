@@ -6,11 +6,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.sampling import rows_by_label
+from ..data.sampling import rows_by_label, sum_by_label
 from ..fast.marks import BORROWED
 
 # %% auto #0
@@ -55,8 +55,7 @@ def spreads_above(lengths: np.ndarray, levels: np.ndarray, clusters: np.ndarray,
     """Twice the mean excess of each length over its cluster's level. A small cluster borrows from the others."""
     excess = np.maximum(lengths - levels[clusters], 0)
     usual_excess = np.array([np.median(column[column > 0]) if column.any() else 0 for column in excess.T])
-    sums = np.zeros_like(levels)
-    np.add.at(sums, clusters, 2 * weights[:, None] * np.minimum(excess, CAP * usual_excess))
+    sums = 2 * sum_by_label(clusters, len(levels), np.minimum(excess, CAP * usual_excess), weights)
     sizes = np.bincount(clusters, weights, len(levels))[:, None]
     spreads = (sums + BORROWED * sums.sum(axis=0) / sizes.sum()) / (sizes + BORROWED)
     return np.maximum(spreads, LEAST_SPREADS[: lengths.shape[1]])
@@ -77,7 +76,7 @@ def levels_of(lengths: np.ndarray, clusters: np.ndarray, count: int, weights: np
     return common + differences * (1 - chance / np.maximum(differences**2, chance))
 
 # %% ../../nbs/novelty/03_calibration.ipynb #97be2b4c
-KNOTS = 200  # of the stored distribution: so many evenly, and as many towards its tail
+LOG_LENGTHS = 3  # every row has so many lengths, in logarithms; the retreat of counts comes after them
 DEEP = 0.9  # the quantile of depth past which the trend stops: no depth removes the noise between rows
 UNLIKE = 0.1  # a calibrating row is an outlier if the tail gives one like it in fewer samples than this
 OTHER_KIND = 3.5  # spreads, over two lengths: about one row in fifty has more
@@ -89,7 +88,7 @@ class Measured(NamedTuple):
     lengths: np.ndarray  # a column for each length
     depths: np.ndarray  # in logarithms
     clusters: np.ndarray
-    retreated: np.ndarray | None = None  # for counts: whether past the midpoint
+    retreated: Any = False  # for counts: whether past the midpoint
 
 
 def soft_maximum(lines: np.ndarray) -> np.ndarray:
@@ -123,14 +122,13 @@ class Calibration:
         spreads = spreads_above(levelled, levels, clusters, weights)
         draft = cls(slopes, deep, levels, spreads, np.zeros(1), np.ones(1), 1.0, NO_LIMIT)
 
-        plain = soft_maximum(draft.excess(rows)[:3])
+        plain = soft_maximum(draft.excess(rows)[:LOG_LENGTHS])
         usual = plain <= tail_of(plain, max(UNLIKE / len(plain), LOST))[1]
         decay, limit = tail_of(plain[usual], LOST)
         draft = replace(draft, decay=decay, limit=limit)
 
         rising = np.sort(draft.strangeness(rows)[usual])
-        ranks = np.r_[np.geomspace(1, len(rising), KNOTS), np.linspace(1, len(rising), KNOTS)].round().astype(int)
-        knots = np.unique(rising[-ranks])
+        knots = np.unique(rising)
         shares = (len(usual) - np.searchsorted(rising, knots)) / (len(usual) + 1)
         return replace(draft, knots=knots, shares=shares), usual
 
@@ -142,10 +140,11 @@ class Calibration:
     def strangeness(self, rows: Measured) -> np.ndarray:
         """Of each row."""
         excess = self.excess(rows)
-        strangeness = soft_maximum(excess[:3])
-        if rows.retreated is None:
+        strangeness = soft_maximum(excess[:LOG_LENGTHS])
+        if len(excess) == LOG_LENGTHS:
             return strangeness
-        beyond = excess[1] + excess[3] - OTHER_KIND
+        _, off_directions, _, retreat = excess
+        beyond = off_directions + retreat - OTHER_KIND
         other_kind = rows.retreated & (beyond > 0)
         return np.where(other_kind, np.maximum(strangeness, self.limit + beyond), strangeness)
 

@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.optimize import isotonic_regression
 
 from ..data.blocks import Block, with_entries
+from ..data.checks import dense
 from ..fast.marks import REACH
 from .profiles import NARROW_TABLE, NOTABLE, Deviations, Profiles, places_of
 from ..sparse.directions import DIRECTIONS, TINY, noise_edge, principal_components, squared_lengths
@@ -28,10 +29,9 @@ POWER_STEPS = 2  # enough for a direction that matters in a row's length
 MOST_COLUMNS = 4096  # of a sparse table take part in the directions: the fullest
 
 
-def clipped(cells: Any, columns: Any) -> np.ndarray:
-    """Some columns of the deviations as an array, in which a glitch makes no direction."""
-    part = cells[:, columns].toarray() if sparse.issparse(cells) else cells
-    return part.clip(-REACH, REACH).astype(np.float32)
+def clipped(cells: Any) -> np.ndarray:
+    """Deviations as an array, in which a glitch makes no direction."""
+    return dense(cells).clip(-REACH, REACH).astype(np.float32)
 
 
 def wide_directions(shaping: Any, held_out: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -40,23 +40,23 @@ def wide_directions(shaping: Any, held_out: Any, rng: np.random.Generator) -> tu
     columns: Any = slice(None)
     if sparse.issparse(shaping):
         columns = np.argsort(-np.bincount(shaping.indices, minlength=n))[:MOST_COLUMNS]
-    rows = clipped(shaping, columns)
+    rows = clipped(shaping[:, columns])
     axes, variances = principal_components(rows, DIRECTIONS, POWER_STEPS, rng)
     axes = axes[:, variances > WIDE * noise_edge(*rows.shape)]
     basis = np.zeros((n, axes.shape[1]), np.float32)
     basis[columns] = axes
-    return basis, np.maximum(np.mean((clipped(held_out, columns) @ axes) ** 2, axis=0, dtype=float), 1)
+    return basis, np.maximum(np.mean((clipped(held_out[:, columns]) @ axes) ** 2, axis=0, dtype=float), 1)
 
 
 def all_directions(shaping: np.ndarray, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of a narrow table's deviations, with their variances."""
-    rows = clipped(shaping, slice(None))
+    rows = clipped(shaping)
 
     # A flag's unit is far above its standard deviation, and is meant to be: its variance is made up to one.
     lacking = 1 - np.mean(rows**2, axis=0, dtype=float)
     lacking[lacking < 1 / 2] = 0
     axes = np.linalg.eigh(rows.T @ rows / len(rows) + np.diag(lacking))[1]
-    variances = np.mean((clipped(held_out, slice(None)) @ axes) ** 2, axis=0) + lacking @ axes**2
+    variances = np.mean((clipped(held_out) @ axes) ** 2, axis=0) + lacking @ axes**2
     least = TIGHTEST + 1 / len(held_out) ** 2  # a few rows may tie by chance
     return axes.astype(np.float32), isotonic_regression(variances).x + least
 
@@ -67,14 +67,14 @@ class Covariance:
 
     basis: np.ndarray  # (n, r)
     variances: np.ndarray  # (r,)
-    rest: float
+    rest: float = 1.0
 
     @classmethod
     def of(cls, shaping: Any, held_out: Any, rng: np.random.Generator) -> Covariance:
         """The directions come from the `shaping` deviations, and their variances from those that are `held_out`."""
         if shaping.shape[1] > NARROW_TABLE:
-            return cls(*wide_directions(shaping, held_out, rng), rest=1.0)
-        return cls(*all_directions(shaping, held_out), rest=1.0)
+            return cls(*wide_directions(shaping, held_out, rng))
+        return cls(*all_directions(shaping, held_out))
 
     @cached_property
     def conditional(self) -> tuple[np.ndarray, np.ndarray] | None:
@@ -89,19 +89,19 @@ class Covariance:
     @np.errstate(over="ignore", invalid="ignore")  # a fill value may be too far off to square
     def squares(self, deviations: Deviations, clusters: np.ndarray) -> np.ndarray:
         """Three lines of squared lengths: along the directions, off them, and in the farthest column."""
-        cells, empty, under = deviations
-        if empty is None or under is None:
+        cells = deviations.cells
+        empty = deviations.empty
+        under = deviations.under
+        farthest = deviations.farthest
+        if empty is None:
             along = cells @ self.basis
             total = squared_lengths(cells)
-            farthest = np.maximum(cells.max(axis=1), -cells.min(axis=1))
             if self.conditional:
                 given_others = cells @ self.conditional[0].astype(cells.dtype)
                 farthest = np.maximum(farthest, np.abs(given_others).max(axis=1))
         else:  # an empty row's lengths, and what the stored cells change in them
             along = (empty @ self.basis)[clusters] + with_entries(cells, cells.data - under) @ self.basis
             total = squared_lengths(empty)[clusters] + with_entries(cells, cells.data**2 - under**2).sum(axis=1)
-            sizes = np.append(np.abs(cells.data), 0)
-            farthest = np.maximum.reduceat(sizes, cells.indptr[:-1]) * (np.diff(cells.indptr) > 0)
         off = total - squared_lengths(along)
         return np.array([along**2 @ (1 / self.variances), off, np.maximum(farthest, NOTABLE) ** 2])
 

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from ..data.blocks import Block, with_entries
+from ..data.blocks import Block, per_entry, per_row, with_entries
 from ..fast.marks import BORROWED, Moments
+from ..sparse.directions import squared_lengths
 
 # %% auto #0
 __all__ = []
@@ -44,24 +45,32 @@ def column_units(moments: Moments, independent: np.ndarray, steps: np.ndarray) -
 NOTABLE = 2  # deviations: an empty cell of a sparse table is looked at by itself only beyond this
 
 
-class Deviations(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Deviations:
     """Of some rows from their clusters' centres, in their clusters' units."""
 
     cells: Any  # an array, or a CSR array with the cells that are stored or notable
-    empty: np.ndarray | None  # if sparse: each cluster's deviation in all other cells
-    under: np.ndarray | None  # and that deviation at each cell of `cells`
+    empty: Any = None  # if sparse: each cluster's deviation in all other cells
+    under: Any = None  # and that deviation at each cell of `cells`
+
+    @cached_property
+    def farthest(self) -> np.ndarray:
+        """The size of each row's largest among the `cells`."""
+        if self.empty is None:
+            return np.maximum(self.cells.max(axis=1), -self.cells.min(axis=1))
+        return per_row(np.maximum, self.cells, np.abs(self.cells.data), 0)
 
 
 def places_of(rows: sparse.csr_array, clusters: np.ndarray) -> np.ndarray:
     """For each stored entry, the place of its cluster and its column in a flattened array of clusters by columns."""
-    return np.repeat(clusters * rows.shape[1], np.diff(rows.indptr)) + rows.indices
+    return per_entry(rows, clusters * rows.shape[1]) + rows.indices
 
 
 def sparse_deviations(block: Block, clusters: np.ndarray, centres: np.ndarray, weights: np.ndarray) -> Deviations:
     """Of sparse rows from their clusters' `centres`. The `weights` are the inverses of the units."""
     empty = -block.offset - centres
     empty *= weights
-    notable = (empty > NOTABLE) | (empty < -NOTABLE)
+    notable = np.abs(empty) > NOTABLE
     values = block.values
     if notable.any():  # a sum would drop these zeros, and a change of format keeps them
         stored = values.tocoo()
@@ -130,7 +139,7 @@ class Profiles:
         if not len(lost):
             return clusters
         centres = self.full[0]
-        nearness = block.values[lost] @ centres.T - centres @ block.offset - np.einsum("ij,ij->i", centres, centres) / 2
+        nearness = block.values[lost] @ centres.T - centres @ block.offset - squared_lengths(centres) / 2
         clusters = clusters.copy()
         clusters[lost] = np.where(among, nearness, -np.inf).argmax(axis=1)
         return clusters
@@ -145,7 +154,7 @@ class Profiles:
         with np.errstate(over="ignore"):
             np.subtract(values, cells, out=cells)
             cells *= weights.take(clusters, axis=0)
-        return Deviations(cells, None, None)
+        return Deviations(cells)
 
 # %% ../../nbs/novelty/01_profiles.ipynb #dab318e4
 TAIL_SHARE = 0.02  # of a column's entries

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..data.blocks import Block
+from ..data.blocks import Block, per_entry
 from .typicality import Typicality
 
 # %% auto #0
@@ -20,13 +20,17 @@ __all__ = []
 def largest_cells(scores: Any, top: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows and columns of each row's `top` entries, the largest in size first."""
     if sparse.issparse(scores):
-        rows = np.repeat(np.arange(scores.shape[0]), np.diff(scores.indptr))
+        rows = per_entry(scores, np.arange(scores.shape[0]))
         order = np.lexsort((-np.abs(scores.data), rows))
         leading = np.arange(scores.nnz) - scores.indptr[rows] < top
         return rows[leading], scores.indices[order[leading]]
-    columns = np.argpartition(-np.abs(scores), top - 1, axis=1)[:, :top]
-    order = np.argsort(-np.abs(np.take_along_axis(scores, columns, axis=1)), axis=1)
-    return np.repeat(np.arange(len(scores)), top), np.take_along_axis(columns, order, axis=1).ravel()
+    sizes = np.abs(scores)
+    rows = np.arange(len(scores))
+    columns = np.empty((len(scores), top), int)
+    for rank in range(top):  # for the usual few, this is many times faster than a partition
+        columns[:, rank] = sizes.argmax(axis=1)
+        sizes[rows, columns[:, rank]] = -1
+    return rows.repeat(top), columns.ravel()
 
 # %% ../../nbs/novelty/05_surprises.ipynb #5329e704
 PLAIN = 4  # deviations: a column this far off explains a row, by itself or else given the others
@@ -44,7 +48,8 @@ class Surprises(NamedTuple):
 def surprises(typicality: Typicality, block: Block, clusters: np.ndarray, top: int) -> Surprises:
     """Each row's `top` cells."""
     clusters = typicality.profiles.nearest(block, clusters)
-    cells = typicality.profiles.deviations(block, clusters).cells
+    deviations = typicality.profiles.deviations(block, clusters)
+    cells = deviations.cells
     scores = cells
     errors = np.broadcast_to(1.0, cells.shape)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -52,7 +57,7 @@ def surprises(typicality: Typicality, block: Block, clusters: np.ndarray, top: i
             to_scores, conditional_errors = typicality.covariance.conditional
             given_others = cells @ to_scores
             far = PLAIN * typicality.stretch
-            broken_tie = (np.abs(cells).max(axis=1) < far) & (np.abs(given_others).max(axis=1) > far)
+            broken_tie = (deviations.farthest < far) & (np.abs(given_others).max(axis=1) > far)
             scores = np.where(broken_tie[:, None], given_others, cells)
             errors = np.where(broken_tie[:, None], conditional_errors, 1)
         rows, columns = largest_cells(scores, top)

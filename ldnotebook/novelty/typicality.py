@@ -12,9 +12,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..data.blocks import Block, Table
-from ..data.sampling import count_labels, draw_rows, rows_by_label
+from ..data.sampling import count_labels, rows_by_label, some_of
 from ..fast.marks import Moments
-from .calibration import Calibration, Measured
+from .calibration import LOG_LENGTHS, Calibration, Measured
 from .lengths import Covariance, Retreat
 from .profiles import NARROW_TABLE, Deviations, Profiles, tail_factors
 
@@ -57,7 +57,7 @@ def measured(
     totals = block.rows.sum(axis=1, dtype=float) if counts else np.ones(block.size)
     depths = np.log(np.where(totals > 0, totals, 1))
     if retreat is None:
-        return Measured(lengths, depths, clusters)
+        return Measured(lengths, depths, clusters, np.zeros(block.size, bool))
     retreats = retreat.of_rows(block, clusters)
     return Measured(np.column_stack([lengths, retreats]), depths, clusters, retreats > retreat.midpoints[clusters])
 
@@ -111,7 +111,7 @@ class Typicality:
         shaped = count_labels(labels[~held_out], count) > 0
 
         def some(rows: np.ndarray) -> np.ndarray:
-            return rows[draw_rows(len(rows), max(SHAPING_ENTRIES // n, LEAST_SHAPING_ROWS), rng)]
+            return some_of(rows, max(SHAPING_ENTRIES // n, LEAST_SHAPING_ROWS), rng)
 
         # A cluster that is held out whole still needs a profile, but no held-out row is measured against it.
         shaping = [some(rows) for rows in rows_by_label(np.where(held_out & shaped[labels], -1, labels), count)]
@@ -129,13 +129,18 @@ class Typicality:
         weights = np.ones(len(rows))
         if held_out.any():
             rows, weights = weighted_rows(np.flatnonzero(held_out), units)
-        block = sample.take(rows).block()
-        clusters = profiles.nearest(block, np.where(shaped[labels[rows]], labels[rows], -1), among=shaped)
-        deviations = profiles.deviations(block, clusters)
-        covariance = Covariance.of(own.cells, deviations.cells[some(np.arange(len(rows)))], rng)
+        held = sample.take(rows)
+        clusters = profiles.nearest(held.block(), np.where(shaped[labels[rows]], labels[rows], -1), among=shaped)
+        few = some(np.arange(len(rows)))
+        covariance = Covariance.of(own.cells, profiles.deviations(held.take(few).block(), clusters[few]).cells, rng)
 
         retreat = Retreat.of(profiles) if sample.counts else None
-        calibrating = measured(block, clusters, covariance.squares(deviations, clusters), sample.counts, retreat)
+        parts = []
+        for block in held.blocks():
+            theirs = clusters[block.places]
+            squares = covariance.squares(profiles.deviations(block, theirs), theirs)
+            parts.append(measured(block, theirs, squares, sample.counts, retreat))
+        calibrating = Measured(*map(np.concatenate, zip(*parts, strict=True)))
         calibration, usual = Calibration.of(calibrating, count, weights)
         stretch = stretch_of(calibrating.lengths[usual, 2], n)
         replicated = len(np.unique(units)) < REPLICATED * len(units)
@@ -144,7 +149,7 @@ class Typicality:
     @cached_property
     def retreat(self) -> Retreat | None:
         """What measures the fourth length, if there is one."""
-        return Retreat.of(self.profiles) if len(self.calibration.slopes) > 3 else None
+        return Retreat.of(self.profiles) if len(self.calibration.slopes) > LOG_LENGTHS else None
 
     def measure(self, block: Block, clusters: np.ndarray) -> tuple[np.ndarray, Deviations]:
         """Each row's strangeness and deviations in its cluster, or in the nearest if that is -1."""

@@ -7,50 +7,20 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
-from ..data.blocks import Table, is_dask, with_entries
+from ..data.blocks import Table, nonzero_counts, per_entry, with_entries
 from ..data.checks import dense
-from ..data.memory import free_memory
-from ..data.sampling import draw_rows, rows_by_label
-from .columns import LEAST_SUMMARY_ROWS, RARE
-from .counts import WHOLE
+from ..data.input import as_codes
+from ..data.sampling import fingerprint, rows_by_label, rows_for, some_of
+from .columns import RARE
+from .counts import MOST_COUNTS, often_whole
 
 # %% auto #0
 __all__ = []
-
-# %% ../../nbs/prepare/09_batches.ipynb #80565468
-def as_codes(labels: Any, m: int, what: str) -> tuple[np.ndarray, list[str]]:
-    """A number for each of `m` labels, and the distinct labels as text."""
-    if np.shape(labels) != (m,):
-        raise ValueError(f"{what} must hold one label for each of the {m} rows, got shape {np.shape(labels)}")
-    values = pd.Series(labels if isinstance(labels, list | tuple) else np.asarray(labels))
-    codes, distinct = pd.factorize(values.mask(values.isin([""])))
-    if codes.min() < 0:
-        raise ValueError(f"{what} is missing in row {codes.argmin()}")
-    texts = [str(int(label) if isinstance(label, float) and label.is_integer() else label) for label in distinct]
-    merged, names = pd.factorize(np.array(texts, object))
-    return merged[codes], list(names)
-
-
-LEAST_BATCH = 5  # rows: the level of fewer is mostly their own noise
-LEVEL_ENTRIES = 2**23  # of a batch give its level
-
-
-def rows_of_batch(table: Table, rows: np.ndarray, name: str) -> Any:
-    """Enough of a batch's `rows` to show its level, in memory."""
-    if len(rows) < LEAST_BATCH:
-        raise ValueError(
-            f"batch {name!r} has {len(rows)} of the {LEAST_BATCH} rows that its level takes; join it with "
-            "another batch, or leave its rows out"
-        )
-    most = max(LEAST_SUMMARY_ROWS, LEVEL_ENTRIES * table.X.shape[0] // max(table.X.size, 1))
-    return table.take(rows[draw_rows(len(rows), most, np.random.default_rng(0))]).X
 
 # %% ../../nbs/prepare/09_batches.ipynb #17dc5abe
 QUANTILES = (np.arange(21) + 1 / 2) / 21  # an odd number, so that the middle one is the median
@@ -64,7 +34,7 @@ def lower_quantiles(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 def column_quantiles(rows: Any) -> np.ndarray:
     """The `QUANTILES` of each column. Those of a column that few rows fill count as zero."""
-    common = np.flatnonzero((rows != 0).sum(axis=0) >= RARE * rows.shape[0])
+    common = np.flatnonzero(nonzero_counts(rows) >= RARE * rows.shape[0])
     quantiles = np.zeros((len(QUANTILES), rows.shape[1]))
     quantiles[:, common] = lower_quantiles(dense(rows[:, common]), QUANTILES)
     return quantiles
@@ -87,9 +57,6 @@ def factor_and_level(own: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray
     return np.where(scaled & (factor > 0), factor, 1), np.where(scaled | (shift == 0), median, level)
 
 # %% ../../nbs/prepare/09_batches.ipynb #63346f5a
-_BLOCK_ROWS = 1024  # are levelled at a time, so that one copy of the table is all that it takes
-
-
 def levelled(rows: Any, codes: np.ndarray, factors: np.ndarray, levels: np.ndarray, median: np.ndarray) -> Any:
     """`rows`, each divided by its batch's `factors`, and moved from its batch's `levels` to the `median`."""
     dtype = np.result_type(rows.dtype, np.float32)
@@ -98,13 +65,9 @@ def levelled(rows: Any, codes: np.ndarray, factors: np.ndarray, levels: np.ndarr
     starts = (levels * moved).astype(dtype)
     ends = (median * moved).astype(dtype)
     if sparse.issparse(rows):
-        entries = rows.data / factors[np.repeat(codes, np.diff(rows.indptr)), rows.indices]
+        entries = rows.data / factors[per_entry(rows, codes), rows.indices]
         return with_entries(rows, entries) - sparse.csr_array(starts)[codes] + sparse.csr_array(ends)[codes]
-    result = np.empty(rows.shape, dtype)
-    for start in range(0, len(codes), _BLOCK_ROWS):
-        block = slice(start, start + _BLOCK_ROWS)
-        result[block] = rows[block] / factors[codes[block]] - starts[codes[block]] + ends[codes[block]]
-    return result
+    return rows / factors[codes] - starts[codes] + ends[codes]
 
 # %% ../../nbs/prepare/09_batches.ipynb #e8ca2dbb
 PRIOR_COUNTS = 10  # a column with fewer in a batch says little about its factor, which is drawn towards 1
@@ -141,31 +104,26 @@ def thinned(rows: Any, codes: np.ndarray, factors: np.ndarray) -> Any:
         columns = result.indices[stored].astype(np.int64)
         if not len(counts) or not 0 < counts.min() <= counts.max() < np.inf:  # the next pass refuses bad entries
             continue
-        one_count = 1 if np.mean(counts % 1 == 0) > WHOLE else counts.min()
-        trials = np.clip(np.round(counts / one_count), 1, 2**53)
+        one_count = 1 if often_whole(counts) else counts.min()
+        trials = np.clip(np.round(counts / one_count), 1, MOST_COUNTS)
         rng = np.random.default_rng(zlib.crc32(columns, zlib.crc32(counts)))
         result.data[stored] = counts * rng.binomial(trials.astype(np.int64), 1 / factors[code, columns]) / trials
     result.eliminate_zeros()
     return result if sparse.issparse(rows) else result.toarray()
 
 # %% ../../nbs/prepare/09_batches.ipynb #5060701e
-CHECKED_ROWS = 1000
-
-
-def fingerprint(table: Table) -> int:
-    """A number that tells this table from others, by some of its rows."""
-    m = table.X.shape[0]
-    few = table.take(draw_rows(m, CHECKED_ROWS, np.random.default_rng(0))).X
-    table.refuse_non_finite(few)
-    with np.errstate(over="ignore"):
-        entries = sparse.csr_array(few.astype(np.float32))
-    entries.eliminate_zeros()
-    return zlib.crc32(entries.data, zlib.crc32(entries.indices.astype(np.int64), m % 2**32))
+LEAST_BATCH = 5  # rows: the level of fewer is mostly their own noise
+LEVEL_ENTRIES = 2**23  # of a batch give its level
 
 
 def profile(table: Table, rows: np.ndarray, name: str, counts: bool) -> np.ndarray:
     """What shows the level of the batch with these `rows`: its totals by column if `counts`, or else its quantiles."""
-    few = rows_of_batch(table, rows, name)
+    if len(rows) < LEAST_BATCH:
+        raise ValueError(
+            f"batch {name!r} has {len(rows)} of the {LEAST_BATCH} rows that its level takes; join it with "
+            "another batch, or leave its rows out"
+        )
+    few = table.take(some_of(rows, rows_for(table, LEVEL_ENTRIES), np.random.default_rng(0))).X
     if not counts:
         return column_quantiles(few)
     table.refuse_non_finite(few)
@@ -178,10 +136,6 @@ def correction(own: np.ndarray, reference: np.ndarray, counts: bool) -> tuple[np
         return factor_and_level(own, reference)
     shares, thinned_to = reference
     return np.maximum(count_factors(own, shares) / thinned_to, 1), np.zeros(len(own))
-
-
-def _on_chunk(chunk: Any, correct: Any, codes: np.ndarray, block_info: Any = None) -> Any:
-    return correct(chunk, codes[slice(*block_info[0]["array-location"][0])])
 
 # %% ../../nbs/prepare/09_batches.ipynb #61fb8999
 class Removed(NamedTuple):
@@ -263,17 +217,11 @@ class Batches:
     def removed(self, table: Table, batch: Any, counts: bool) -> Table:
         """A copy of `table` without its batches' levels. A Dask array stays lazy."""
         codes, factors, levels = self.of_rows(table, batch, counts)
-        correct: Any = partial(thinned, factors=factors)
-        if not counts:
-            correct = partial(levelled, factors=factors, levels=levels, median=self.median)
         shifts = levels if counts else levels - self.median
-        table = replace(table, removed=Removed(table, np.arange(len(codes)), codes, factors, shifts))
-        X = table.X
-        dtype = np.result_type(X.dtype, np.float32)
-        if is_dask(X):
-            X = X if X.numblocks[1] == 1 else X.rechunk({0: "auto", 1: -1})
-            on_chunk = partial(_on_chunk, correct=correct, codes=codes)
-            return replace(table, X=X.map_blocks(on_chunk, dtype=dtype, meta=X._meta.astype(dtype)))
-        if X.size * dtype.itemsize > free_memory():
-            raise ValueError("a copy of the table without its batches' levels exceeds the memory; pass a Dask array")
-        return replace(table, X=correct(X, codes))
+
+        def correct(rows: Any, places: slice) -> Any:
+            if counts:
+                return thinned(rows, codes[places], factors)
+            return levelled(rows, codes[places], factors, levels, self.median)
+
+        return replace(table.changed(correct), removed=Removed(table, np.arange(len(codes)), codes, factors, shifts))

@@ -12,25 +12,11 @@ import numpy as np
 from scipy import sparse
 from scipy.special import ndtri
 
-from ..data.blocks import Table
+from ..data.blocks import nonzero_counts
 from ..data.checks import dense
-from ..data.sampling import draw_rows
 
 # %% auto #0
 __all__ = []
-
-# %% ../../nbs/prepare/02_columns.ipynb #20fb3e8a
-SUMMARY_ENTRIES = 2**20  # a few milliseconds of sorting
-LEAST_SUMMARY_ROWS = 400  # a column's deviation is then known to 6%
-
-
-def glance(table: Table, rng: np.random.Generator, entries: int = SUMMARY_ENTRIES) -> Any:
-    """Random rows of a table, in memory, that store about so many `entries`."""
-    m = table.X.shape[0]
-    rows = max(LEAST_SUMMARY_ROWS, entries * m // max(table.X.size, 1))
-    few = table.take(draw_rows(m, rows, rng)).X
-    table.refuse_non_finite(few)
-    return few
 
 # %% ../../nbs/prepare/02_columns.ipynb #b300ee74
 ROUNDING_STEPS = 4  # a few operations, or a long sum, move a value by so many steps of its precision
@@ -63,6 +49,7 @@ def tie_steps(ordered: np.ndarray) -> np.ndarray:
     return steps
 
 # %% ../../nbs/prepare/02_columns.ipynb #1536c7ea
+TAIL = 0.05  # of the rows, at either end of a column
 SPIKE = 50  # deviations: a twentieth of Gaussian noise spans 0.25 in its tails, and of Cauchy noise 0.75
 OFFSET = 1 / 3  # of the rows: Gaussian noise has fewer nearer to zero if its mean is 0.86 deviations away
 QUARTILE = ndtri(3 / 4)  # the median absolute deviation of unit Gaussian noise
@@ -76,8 +63,9 @@ def middle_of(ordered: np.ndarray, dtype: Any = float) -> np.ndarray:
 
 def tail_spans(ordered: np.ndarray) -> np.ndarray:
     """For each sorted row: the least span of its second and third twentieths, counted from either end."""
-    twentieths = np.array([[1, 2, 3], [17, 18, 19]]) * (ordered.shape[1] - 1) // 20
-    return np.diff(ordered[:, twentieths]).min(axis=(1, 2))
+    places = (TAIL * np.arange(1, 4) * (ordered.shape[1] - 1)).astype(int)
+    both_ends = ordered[:, [places, -1 - places]]
+    return np.abs(np.diff(both_ends)).min(axis=(1, 2))
 
 
 def describe_columns(rows: np.ndarray, precision: np.ndarray) -> list[np.ndarray]:
@@ -118,11 +106,16 @@ class Summary:
     offset: np.ndarray  # whether zero lies outside the bulk of its values
     rows: int  # that were looked at
 
+    @property
+    def magnitudes(self) -> np.ndarray:
+        """Of each column's usual entries."""
+        return np.maximum(np.abs(self.median), self.deviation * (self.ties < 1 - TIED))
+
     @classmethod
     def of(cls, rows: Any, precision: np.ndarray) -> Summary:
         """Of an array or a CSR array. `precision` is the relative rounding error of each column."""
         m, n = rows.shape
-        filled = (rows != 0).sum(axis=0)
+        filled = nonzero_counts(rows)
         rare = np.flatnonzero(filled < RARE * m)
         common = np.flatnonzero(filled >= RARE * m)
         fields = np.zeros((5, n))
@@ -138,20 +131,3 @@ class Summary:
         deviation[rare] = step[rare] / 2
         ties[rare] = 1 - filled[rare] / m
         return cls(median, deviation, step, ties, offset > 0, m)
-
-# %% ../../nbs/prepare/02_columns.ipynb #38db6ad1
-SINGLE_RANGE = 1e-9, 1e12  # float32 holds the sums of squares of such entries, and their rounding errors
-DOUBLE_RANGE = 1e-100, 1e100  # likewise for float64
-
-
-def needs_double(table: Table, summary: Summary) -> bool:
-    """Whether the table's usual entries are beyond float32's reach. Refuses those beyond float64's."""
-    magnitudes = np.maximum(np.abs(summary.median), summary.deviation * (summary.ties < 1 - TIED))
-    largest = magnitudes.max()
-    if largest and not DOUBLE_RANGE[0] <= largest <= DOUBLE_RANGE[1]:
-        raise ValueError(
-            f"column {table.name(int(magnitudes.argmax()))!r} has entries of about {largest:.0e}, which is too "
-            f"{'large' if largest > 1 else 'small'} to square: rescale the table to magnitudes between "
-            f"{DOUBLE_RANGE[0]:g} and {DOUBLE_RANGE[1]:g}"
-        )
-    return bool(largest and not SINGLE_RANGE[0] <= largest <= SINGLE_RANGE[1])

@@ -14,8 +14,8 @@ from scipy import sparse
 from scipy.linalg import null_space
 from scipy.sparse.linalg import aslinearoperator
 
-from ..data.blocks import with_entries
-from ..data.sampling import draw_rows
+from ..data.blocks import divided, in_blocks, nonzero_counts, per_entry, per_row, with_entries
+from ..data.sampling import some_of
 from .columns import Summary
 from ..sparse.directions import TINY, principal_components, squared_lengths
 
@@ -27,32 +27,37 @@ WHOLE = 0.25  # of the entries: a quantifier's estimates are whole for the genes
 MOST_COUNTS = 2.0**53  # in one entry: so many can still be thinned
 
 
+def often_whole(entries: np.ndarray) -> bool:
+    """Whether many of the entries that are not zero are whole numbers."""
+    return bool(np.count_nonzero(entries != np.rint(entries)) < (1 - WHOLE) * np.count_nonzero(entries))
+
+
+def least_entries(rows: sparse.csr_array) -> np.ndarray:
+    """Each row's least entry above zero, or infinity."""
+    return per_row(np.minimum, rows, np.where(rows.data > 0, rows.data, np.inf), np.inf)
+
+
 def one_count(rows: sparse.csr_array) -> float:
     """1 if many entries are whole. Otherwise the rows were divided by something, and their least entry is one count."""
-    entries = rows.data[rows.data > 0]
-    if not len(entries) or np.mean(entries == np.rint(entries)) > WHOLE:
+    if not rows.data.any() or often_whole(rows.data):
         return 1.0
-    starts = rows.indptr[:-1][np.diff(rows.indptr) > 0]
-    least = np.minimum.reduceat(np.where(rows.data > 0, rows.data, entries.max()), starts)
-    return float(np.median(least))
+    least = least_entries(rows)
+    return float(np.median(least[least < np.inf]))
 
 
 def in_counts(rows: sparse.csr_array, unit: float) -> np.ndarray:
     """The stored entries as numbers of counts, where `unit` is the table's `one_count`."""
-    if unit != 1 or rows.dtype.kind != "f":
+    if unit != 1:
         return rows.data / unit
-    sizes = np.diff(rows.indptr)
-    starts = rows.indptr[:-1][sizes > 0]
-    positive = rows.data > 0
-    has_whole = np.logical_or.reduceat(positive & (rows.data == np.rint(rows.data)), starts)
-    least = np.minimum.reduceat(np.where(positive, rows.data, np.inf), starts)
-    return rows.data / np.repeat(np.where(has_whole, np.ones_like(least), least), sizes[sizes > 0])
+    has_whole = per_row(np.logical_or, rows, (rows.data > 0) & (rows.data == np.rint(rows.data)), False)
+    return rows.data / per_entry(rows, np.where(has_whole, 1, least_entries(rows)))
 
 
 def capped_counts(rows: Any, unit: float, deepest: float) -> sparse.csr_array:
     """The rows in counts. Of a row whose total is over `deepest`, about so many counts are kept by chance."""
     rows = sparse.csr_array(rows)
-    counts = with_entries(rows, np.minimum(in_counts(rows, unit), MOST_COUNTS).astype(np.float32, copy=False))
+    entries = in_blocks(lambda part: np.minimum(in_counts(part, unit), MOST_COUNTS).astype(np.float32), rows)
+    counts = with_entries(rows, entries)
     totals = counts.sum(axis=1)
     for row in np.flatnonzero(totals > deepest):
         stored = counts.data[slice(*counts.indptr[row : row + 2])]
@@ -67,8 +72,7 @@ def weighted_logs(counts: sparse.csr_array, rarity: np.ndarray) -> tuple[sparse.
     entries = np.log1p(counts.data, dtype=np.float32)
     entries *= rarity.astype(np.float32)[counts.indices]
     lengths = np.sqrt(with_entries(counts, entries**2).sum(axis=1))
-    entries /= np.repeat(lengths + TINY, np.diff(counts.indptr))
-    return with_entries(counts, entries), lengths
+    return divided(with_entries(counts, entries), lengths), lengths
 
 # %% ../../nbs/prepare/05_counts.ipynb #3009dc1e
 THINNING = 0.3  # the share of the counts that is kept, to see what depth does to a row
@@ -76,16 +80,16 @@ DEEPEST = 1.5  # times the usual total: at 3, depths that span three decades sti
 NEARLY_EMPTY = 0.25  # of the usual length: a shorter row has a few stray counts
 
 
-def usual_length_of(lengths: np.ndarray) -> float:
-    """Their median, weighted by their squares, so that any number of nearly empty rows leave it as it is."""
+def full_rows(lengths: np.ndarray) -> tuple[np.ndarray, float]:
+    """The rows that are not nearly empty, and the usual length: a median in which each row weighs its square."""
     ordered = np.sort(lengths)
-    return ordered[np.searchsorted(np.cumsum(ordered**2), np.sum(ordered**2) / 2)] + TINY
+    usual = ordered[np.searchsorted(np.cumsum(ordered**2), np.sum(ordered**2) / 2)] + TINY
+    return np.flatnonzero(lengths + TINY >= NEARLY_EMPTY * usual), usual
 
 
 def depth_cap(counts: sparse.csr_array, rarity: np.ndarray) -> float:
-    """The total beyond which a row is thinned, from the rows that are not nearly empty."""
-    lengths = weighted_logs(counts, rarity)[1]
-    full = lengths + TINY >= NEARLY_EMPTY * usual_length_of(lengths)
+    """The total beyond which a row is thinned."""
+    full = full_rows(weighted_logs(counts, rarity)[1])[0]
     return DEEPEST * max(float(np.median(counts.sum(axis=1)[full])), 1)
 
 
@@ -105,8 +109,32 @@ STRONGEST = 256  # columns whose single counts move a row the most
 SHALLOW = 0.25  # the quantile of the rows' lengths at which a count's step is measured
 
 
+class Components:
+    """What the preparations share whose coordinates each mix all of the columns."""
+
+    def scores(self, rows: Any) -> np.ndarray:
+        """The coordinates of a block of rows."""
+        raise NotImplementedError
+
+    def coordinates(self, rows: Any) -> np.ndarray:
+        """The rows as they are searched."""
+        return in_blocks(self.scores, rows)
+
+    def project(self, rows: Any, directions: np.ndarray) -> np.ndarray:
+        """The coordinates' products with the `directions`."""
+        return self.scores(rows) @ directions
+
+    def usual_step(self, summary: Summary) -> float:
+        """Components have no ties."""
+        return 0.0
+
+    def narrowed(self, directions: np.ndarray) -> tuple[Self, np.ndarray]:
+        """No column can go."""
+        return self, directions
+
+
 @dataclass(frozen=True, eq=False)
-class Counts:
+class Counts(Components):
     """Prepares counts of many things: a row is its direction along the leading components, whatever its depth."""
 
     kind: ClassVar[str] = "counts"
@@ -130,15 +158,13 @@ class Counts:
     @classmethod
     def of(cls, rows: Any, rng: np.random.Generator) -> Self:
         """From a sample of `rows`."""
-        rows = sparse.csr_array(rows)
+        rows = rows if sparse.issparse(rows) else in_blocks(sparse.csr_array, rows)
         unit = one_count(rows)
-        filled = (rows > 0).sum(axis=0)
+        filled = nonzero_counts(rows)
         rarity = np.log1p(rows.shape[0] / np.maximum(filled, 1)) * (filled > 0)
         deepest = depth_cap(capped_counts(rows, unit, np.inf), rarity)
-        counts = capped_counts(rows, unit, deepest)
-        directions, lengths = weighted_logs(counts, rarity)
-        usual_length = usual_length_of(lengths)
-        full = np.flatnonzero(lengths + TINY >= NEARLY_EMPTY * usual_length)
+        directions, lengths = weighted_logs(capped_counts(rows, unit, deepest), rarity)
+        full, usual_length = full_rows(lengths)
 
         # The rows are centred within each product, so that they stay sparse.
         directions = directions[full]
@@ -147,7 +173,7 @@ class Counts:
         centred = aslinearoperator(directions) - ones @ aslinearoperator(mean[None])
         components = principal_components(centred, COMPONENTS + SPARE, POWER_STEPS, rng)[0][:, :COMPONENTS]
 
-        depth = depth_trend(counts[full[draw_rows(len(full), TREND_ROWS, rng)]], rarity, rng)
+        depth = depth_trend(capped_counts(rows[some_of(full, TREND_ROWS, rng)], unit, deepest), rarity, rng)
         if components.shape[1] > 1:
             components = (components @ null_space(depth[None] @ components)).astype(np.float32)
 
@@ -157,8 +183,8 @@ class Counts:
         step = np.log(2) / (np.quantile(lengths[full], SHALLOW) * radius + TINY)
         return cls(unit, deepest, rarity, components, origin, usual_length, min(step, 1))
 
-    def coordinates(self, rows: Any) -> np.ndarray:
-        """The rows as they are searched: on a sphere, or above its middle if they are nearly empty."""
+    def scores(self, rows: Any) -> np.ndarray:
+        """The rows lie on a sphere, or above its middle if they are nearly empty."""
         directions, lengths = weighted_logs(capped_counts(rows, self.unit, self.deepest), self.rarity)
         scores = directions @ self.components - self.origin
         radii = np.minimum(1, lengths / (NEARLY_EMPTY * self.usual_length))
@@ -166,19 +192,7 @@ class Counts:
         scores[:, -1] = 1 - radii
         return scores
 
-    def project(self, rows: Any, directions: np.ndarray) -> np.ndarray:
-        """The coordinates' products with the `directions`."""
-        return self.coordinates(rows) @ directions
-
     def steps(self, summary: Summary) -> Any:
         """A line for each of the strongest columns: how its first count moves a row's coordinates."""
         moves = self.step * self.rarity[:, None] * self.components
         return moves[np.argsort(-squared_lengths(moves))[:STRONGEST]]
-
-    def usual_step(self, summary: Summary) -> float:
-        """The components have no ties."""
-        return 0.0
-
-    def narrowed(self, directions: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Every column counts in a row's length, so none can go."""
-        return self, directions

@@ -10,11 +10,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ..data.blocks import in_blocks
 from ..data.checks import dense
 from .columns import Summary
-from .counts import POWER_STEPS, SPARE
+from .counts import POWER_STEPS, SPARE, Components
 from .measurements import LARGEST
-from ..sparse.directions import TINY, principal_components, squared_lengths
+from ..sparse.directions import TINY, principal_components
 
 # %% auto #0
 __all__ = []
@@ -36,7 +37,7 @@ LONGEST = 2  # times the usual length: the rows of one model differ less
 
 
 @dataclass(frozen=True, eq=False)
-class Embeddings:
+class Embeddings(Components):
     """Prepares dense vectors: the leading components, whose variances differ only by the gaps between them."""
 
     kind: ClassVar[str] = "embeddings"
@@ -47,32 +48,22 @@ class Embeddings:
     @classmethod
     def of(cls, rows: Any, summary: Summary, rng: np.random.Generator) -> Self:
         """From a sample of `rows`. Long ones are shortened, or they would be the components."""
-        centred = dense(rows) - summary.median
-        lengths = np.sqrt(squared_lengths(centred)) + TINY
+        lengths = in_blocks(lambda part: np.linalg.norm(dense(part) - summary.median, axis=1), rows) + TINY
         longest = LONGEST * np.median(lengths)
-        centred = (centred / np.maximum(lengths, longest)[:, None]).astype(np.float32)
+        centred = dense(rows) - summary.median.astype(np.result_type(rows.dtype, np.float32))
+        centred /= np.maximum(lengths, longest)[:, None]
+        centred = centred.astype(np.float32, copy=False)
+        centred -= centred.mean(axis=0)
 
         count = int(np.clip(len(centred) // ROWS_EACH, 1, EMBEDDING_COMPONENTS))
-        axes, variances = principal_components(centred - centred.mean(axis=0), count + SPARE, POWER_STEPS, rng)
+        axes, variances = principal_components(centred, count + SPARE, POWER_STEPS, rng)
         variances = np.maximum(variances[:count], np.finfo(np.float32).eps * variances[0] + TINY)
         return cls(summary.median, axes[:, :count] * np.sqrt(gaps_only(variances) / variances) / longest)
 
-    def coordinates(self, rows: Any) -> np.ndarray:
-        """The rows as they are searched."""
+    def scores(self, rows: Any) -> np.ndarray:
+        """The coordinates of a block of rows."""
         return ((dense(rows) - self.origin) @ self.components).clip(-LARGEST, LARGEST).astype(np.float32)
-
-    def project(self, rows: Any, directions: np.ndarray) -> np.ndarray:
-        """The coordinates' products with the `directions`."""
-        return self.coordinates(rows) @ directions
 
     def steps(self, summary: Summary) -> Any:
         """Embeddings have no ties to speak of."""
         return np.zeros((1, self.components.shape[1]))
-
-    def usual_step(self, summary: Summary) -> float:
-        """The components have no ties."""
-        return 0.0
-
-    def narrowed(self, directions: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Every column has a part in the components."""
-        return self, directions

@@ -8,12 +8,14 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from ..data.blocks import entries_of
+from ..data.blocks import entries_of, nonzero_counts
 from ..data.checks import dense
-from .columns import SUMMARY_ENTRIES, Summary
-from .counts import WHOLE, Counts
+from ..data.sampling import SAMPLE_ENTRIES
+from .columns import TAIL, Summary
+from .counts import Counts, often_whole
 from .embeddings import Embeddings
 from .measurements import MOST, Measurements, Records
 
@@ -34,32 +36,38 @@ CAPPED = 1 / 3  # of the columns end at one value, if it is a ceiling
 LARGEST_LOGARITHM = 30  # in base 2, that of a billion
 
 
+def many_amounts(rows: Any) -> Any:
+    """The columns that hold anything, if they are many and no entry is negative. Otherwise None."""
+    if entries_of(rows).min(initial=0) < 0:
+        return None
+    used = np.flatnonzero(nonzero_counts(rows))
+    return rows[:, used].astype(float) if len(used) >= MANY_COLUMNS else None
+
+
 def looks_like_counts(rows: Any) -> bool:
     """Whether the rows are counts of many things, each row at a depth of its own."""
-    if entries_of(rows).min(initial=0) < 0:
+    rows = many_amounts(rows)
+    if rows is None:
         return False
-    rows = sparse.csr_array(rows, dtype=float)
-    tops = rows.max(axis=0).toarray().ravel()
-    used = tops > 0
-    if used.sum() < MANY_COLUMNS:
-        return False
+    rows = sparse.csr_array(rows)
+    m, n = rows.shape
     shallow, deep = np.quantile(rows.sum(axis=1), [FEW, 1 - FEW])
     uneven = deep > 2 * shallow
-    vocabulary = uneven and used.sum() >= VOCABULARY
-    ceiling = np.quantile(tops[used], 1 - EXCEPTIONS, method="lower")
-    mean = rows.mean(axis=0)[used]
-    variance = rows.power(2).mean(axis=0)[used] - mean**2
+    vocabulary = uneven and n >= VOCABULARY
+    tops = dense(rows.max(axis=0))
+    ceiling = np.quantile(tops, 1 - EXCEPTIONS, method="lower")
+    mean = rows.mean(axis=0)
+    variance = rows.power(2).mean(axis=0) - mean**2
 
-    whole = np.mean(rows.data[rows.data > 0] % 1 == 0) > WHOLE or (vocabulary and ceiling > LARGEST_LOGARITHM)
-    unbounded = np.mean(tops[used] == ceiling) < CAPPED or (vocabulary and ceiling == 1)
+    whole = often_whole(rows.data) or (vocabulary and ceiling > LARGEST_LOGARITHM)
+    unbounded = np.mean(tops == ceiling) < CAPPED or (vocabulary and ceiling == 1)
     dispersed = np.mean(variance < POISSON * mean) <= EXCEPTIONS
-    has_zeros = rows.count_nonzero() < (1 - FEW) * rows.shape[0] * used.sum()
+    has_zeros = rows.count_nonzero() < (1 - FEW) * m * n
     return bool(whole and unbounded and dispersed and (uneven or has_zeros))
 
 # %% ../../nbs/prepare/07_kinds.ipynb #6b6be4b0
 APART = 4.6  # times the wider side's deviation: the halves of a flat spread are 3.5 apart, and of a hill 2.6
 LEAST_SIDE = 5  # rows
-CUTS = 500  # are tried, evenly spaced among the rows
 
 
 def totals_matter(rows: Any) -> bool:
@@ -68,12 +76,11 @@ def totals_matter(rows: Any) -> bool:
     if n >= VOCABULARY and 2 * (rows != 0).sum() < m * n:
         return False
     totals = rows.sum(axis=1, dtype=float)
-    logarithms = np.sort(np.log(totals[totals > 0]))
-    for cut in range(LEAST_SIDE, len(logarithms) - LEAST_SIDE, 1 + m // CUTS):
-        low, high = np.split(logarithms, [cut])
-        if high.mean() - low.mean() > APART * max(low.std(), high.std()):
-            return True
-    return False
+    logarithms = pd.Series(np.sort(np.log(totals[totals > 0])))
+    low = logarithms.expanding(LEAST_SIDE)  # for each row: itself and those below it
+    high = logarithms[::-1].shift().expanding(LEAST_SIDE)  # and those above it
+    wider = np.maximum(low.std(ddof=0), high.std(ddof=0))
+    return bool(np.any(high.mean() - low.mean() - APART * wider > 0))
 
 # %% ../../nbs/prepare/07_kinds.ipynb #9bfdad77
 EMBEDDING_COLUMNS = 48  # the smallest models have 50 or 64
@@ -96,20 +103,17 @@ DECADE = 10  # the highest column of amounts over the usual one
 
 def looks_like_amounts(rows: Any) -> bool:
     """Whether many columns run from a common zero to about one height, as pixels and log counts do."""
-    if entries_of(rows).min(initial=0) < 0:
+    rows = many_amounts(rows)
+    if rows is None:
         return False
-    tops = dense(rows.max(axis=0)).ravel().astype(float)
-    used = tops > 0
-    if used.sum() < MANY_COLUMNS:
-        return False
-    zeros = rows.shape[0] - (rows != 0).sum(axis=0)[used]
+    tops = dense(rows.max(axis=0))
+    zeros = rows.shape[0] - nonzero_counts(rows)
     floored = np.mean(zeros > 1) > 1 / 2  # scaling to a range leaves one zero
-    return bool(floored and tops.max() <= DECADE * np.median(tops[used]))
+    return bool(floored and tops.max() <= DECADE * np.median(tops))
 
 # %% ../../nbs/prepare/07_kinds.ipynb #68f00ecb
 UNEVEN = 4  # widest column over narrowest: within this they keep a common unit, since a wide column is a clue
 LONG_TAIL = 4  # deviations: a twentieth of Gaussian noise is beyond 2, and of a lognormal beyond 4.7
-TAIL = 0.05  # of the rows
 SKEWED = 0.25  # of the columns: fewer with a long tail may be the marks of groups
 
 
@@ -126,6 +130,6 @@ def looks_like_records(rows: Any, summary: Summary) -> bool:
     if uneven or flags_and_measurements:
         return True
     some = varies[:: 1 + len(varies) // VOCABULARY]
-    stride = 1 + rows.shape[0] * len(some) // (2 * SUMMARY_ENTRIES)  # sparse rows may be very many
+    stride = 1 + rows.shape[0] * len(some) // (2 * SAMPLE_ENTRIES)  # sparse rows may be very many
     far = np.abs(dense(rows[::stride, some]) - summary.median[some]) > LONG_TAIL * summary.deviation[some]
     return bool(np.mean(far.mean(axis=0) > TAIL) > SKEWED)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 
-from ..data.blocks import with_entries
+from ..data.blocks import nonzero_counts, with_entries
 from ..data.checks import dense
 from .columns import Summary, rounding
 
@@ -26,7 +26,7 @@ LEAST_COLUMNS = 1024  # room for the marks of many groups, however many rows the
 
 def searched_columns(rows: Any, summary: Summary, precision: np.ndarray, half: float) -> np.ndarray:
     """The columns that could mark a group. Of a sparse table that is too large to make dense, the fullest."""
-    filled = (rows != 0).sum(axis=0)
+    filled = nonzero_counts(rows)
     full_enough = filled >= FILLED * half
     varies = summary.deviation > 0
 
@@ -50,9 +50,9 @@ def safe_origin(rows: Any, columns: np.ndarray, summary: Summary, half: float) -
     median = summary.median[columns]
     origin = median * summary.offset[columns]
     moved = np.flatnonzero(origin)
-    sizes = np.abs(dense(rows[:, columns[moved]]).astype(float))
-    small = np.quantile(sizes, min(half / len(sizes), 1), axis=0)
-    origin[moved] *= np.abs(median[moved]) <= FAR_MEDIAN * small
+    sizes = np.abs(dense(rows[:, columns[moved]]), dtype=np.result_type(rows.dtype, np.float32))
+    small = np.quantile(sizes, min(half / len(sizes), 1), axis=0, overwrite_input=True)
+    origin[moved] *= np.abs(median[moved]) <= FAR_MEDIAN * small.astype(float)
     return origin
 
 # %% ../../nbs/prepare/04_measurements.ipynb #faf104a6
@@ -139,4 +139,6 @@ class Records(Measurements):
         return cls(columns, summary.median[columns], nearest_to_usual if alike else unit)
 
     def bend(self, entries: np.ndarray) -> np.ndarray:
-        return KNEE * np.arcsinh(super().bend(entries) / KNEE)
+        entries = super().bend(entries)
+        entries /= KNEE
+        return KNEE * np.arcsinh(entries, out=entries)

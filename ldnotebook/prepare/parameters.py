@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -44,7 +45,7 @@ _RULES = {
     ),
     "method": ('"fast", "sos" or "proved"', lambda x: is_word(x, "fast", "sos", "proved")),
     "sigma": ("a positive number, from 1e-100 to 1e100, or None", lambda x: x is None or _number(x, 1e-100, 1e100)),
-    "moment_bound": ("a positive number or None", lambda x: x is None or _number(x, math.ulp(0), 1e308)),
+    "moment_bound": ("a positive number or None", lambda x: x is None or _number(x, math.ulp(0), sys.float_info.max)),
     "refine": ("True or False", lambda x: isinstance(x, bool | np.bool_)),
     "max_candidates": ("a whole number of at least 1, or None", lambda x: x is None or _number(x, 1, kind=Integral)),
     "random_state": (
@@ -63,12 +64,6 @@ def check_parameters(parameters: Mapping[str, Any]) -> None:
     check_order(parameters["t"])
     if parameters["method"] == "proved" and parameters["moment_bound"] is None and parameters["sigma"] is None:
         raise ValueError('method="proved" needs moment_bound or sigma: a proof cannot rest on a guess')
-
-
-def generator(random_state: Any) -> np.random.Generator:
-    """A generator from a seed, a generator, a `RandomState` or None."""
-    legacy = isinstance(random_state, np.random.RandomState)
-    return np.random.default_rng(random_state.randint(2**31) if legacy else random_state)
 
 # %% ../../nbs/prepare/01_parameters.ipynb #80bd072e
 DIGITS = 9  # of a product with alpha: 0.07 times 100 is 7, and no more

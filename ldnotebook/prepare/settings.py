@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.blocks import Block, Table, entries_of
+from ..data.blocks import Table, entries_of
 from ..data.input import holds_rows
 from .columns import Summary
 from .kinds import looks_like_counts, looks_like_embeddings, looks_like_records, totals_matter
@@ -49,14 +49,15 @@ def choose_alpha(m: int, width: float) -> float:
     return max(ALPHAS[-1], 1 / m)
 
 # %% ../../nbs/prepare/08_settings.ipynb #653e07e4
-def _negatives(block: Block) -> tuple[np.ndarray, int]:
-    return np.empty(block.size, bool), int(entries_of(block.rows).min(initial=0) < 0)
+def has_negatives(table: Table) -> bool:
+    """Of all its rows."""
+    return table.total(lambda block: entries_of(block.rows).min(initial=0) < 0) > 0
 
 
 def choose_scale(table: Table, rows: Any, summary: Summary, baseline: Any, controls: Any) -> str | None:
     """The word for the scale, from some `rows` of the table and their `summary`."""
     may_be_counts = is_word(baseline, "auto", "median") or (controls is not None and controls.min() >= 0)
-    if may_be_counts and looks_like_counts(rows) and not table.scan(_negatives)[1]:
+    if may_be_counts and looks_like_counts(rows) and not has_negatives(table):
         return "robust" if totals_matter(rows) else "counts"
     if looks_like_embeddings(rows, summary):
         return "embeddings"

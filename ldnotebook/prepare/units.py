@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from ..data.blocks import Block, Table
-from ..data.checks import dense
+from ..data.blocks import Table, nonzero_counts
+from ..data.checks import dense, warn
 from ..data.filling import filled_table
-from ..data.input import as_rows, holds_rows
-from .columns import Summary, glance, middle_of
+from ..data.input import as_rows, given_vector, holds_rows
+from ..data.sampling import SAMPLE_ENTRIES, sample_rows
+from .columns import Summary, middle_of
 from .parameters import is_word
 
 # %% auto #0
@@ -44,28 +44,13 @@ class Units:
         return self.baseline + shifts * self.scale
 
 # %% ../../nbs/prepare/03_units.ipynb #254f9927
-def given_rows(values: Any, table: Table, what: str) -> Table:
-    """A vector or control rows that the user gave, with the columns of `table`."""
-    rows = as_rows(values, table.names, what)
-    if rows.X.shape[1] != table.X.shape[1]:
-        raise ValueError(f"{what} has {rows.X.shape[1]} columns, but X has {table.X.shape[1]}")
-    return replace(rows, double=True)
-
-
-def given_vector(values: Any, table: Table, what: str) -> np.ndarray:
-    """One finite number for each column of `table`."""
-    rows = given_rows(values, table, what)
-    vector = dense(rows.take(np.arange(1)).X)[0].astype(float)
-    if rows.X.shape[0] != 1 or not np.isfinite(vector).all():
-        raise ValueError(f"{what} must hold one finite number for each of the {table.X.shape[1]} columns")
-    return vector
-
-
 @contextmanager
-def about_baseline() -> Iterator[None]:
-    """Say of an error within that it is about the control rows, and not about the table."""
+def controls_of(baseline: Any, table: Table) -> Iterator[tuple[Table, str]]:
+    """The control rows with their blanks filled, and the notice of that. An error within is said to be about them."""
+    controls = as_rows(baseline, table.names, "baseline", table.X.shape[1])
     try:
-        yield
+        controls, blanks = filled_table(replace(controls, double=True, counts=table.counts))
+        yield controls, blanks.notice and f"baseline: {blanks.notice}"
     except ValueError as cause:
         raise ValueError(f"baseline: {cause}") from None
 
@@ -74,12 +59,9 @@ def control_rows(baseline: Any, table: Table, rng: np.random.Generator) -> Any:
     """Some of the control rows in memory, or None if the `baseline` is a word or a vector."""
     if not holds_rows(baseline):
         return None
-    controls = given_rows(baseline, table, "baseline")
-    with about_baseline():
-        controls, blanks = filled_table(controls)
-        if blanks.notice:
-            warnings.warn(f"baseline: {blanks.notice}", stacklevel=2)
-        return glance(controls, rng)
+    with controls_of(baseline, table) as (controls, notice):
+        warn(notice)
+        return sample_rows(controls, rng)
 
 # %% ../../nbs/prepare/03_units.ipynb #afeb9d38
 SILENT = 3  # a column that never moves in the controls has no noise, so its unit is a third of the table's
@@ -103,33 +85,29 @@ def resolve_scale(scale: Any, table: Table, summary: Summary, controls: Any, pre
     return np.where(unit > 0, unit, 1)
 
 # %% ../../nbs/prepare/03_units.ipynb #9598f177
-def _column_sums(block: Block) -> tuple[np.ndarray, np.ndarray]:
-    rows = np.full(len(block.offset), block.filled.sum())
-    return np.empty(block.size, bool), np.array([rows, block.values.sum(axis=0, dtype=float)])
-
-
-def average_row(table: Table) -> tuple[np.ndarray, int]:
-    """The mean of the rows, without the empty ones of counts, and their number."""
-    rows, sums = table.scan(_column_sums)[1]
-    if not rows[0]:
+def average_row(table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of the rows, without the empty ones of counts; and its standard error as a share of the noise."""
+    filled, sums = table.scan(lambda block: (block.filled, block.values.sum(axis=0, dtype=float)))
+    if not filled.any():
         raise ValueError('scale="counts" needs a row with a count above zero')
-    return sums / rows, int(rows[0])
+    return sums / filled.sum(), np.full(len(sums), 1 / math.sqrt(filled.sum()))
 
 
 MEDIAN_ENTRIES = 2**24  # a fraction of a second's work
 MEDIAN_VARIANCE = math.pi / 2  # of a median, over that of a mean
 
 
-def median_row(table: Table, columns: np.ndarray | None, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The medians of the `columns` that are true, or of all, with zero elsewhere; and their relative errors."""
-    few = replace(table, X=glance(table, rng, MEDIAN_ENTRIES), void=None)
+def column_medians(table: Table, wanted: np.ndarray | None, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The medians of the `wanted` columns, or of all, with zero elsewhere; and their errors, likewise."""
+    few = replace(table, X=sample_rows(table, rng, MEDIAN_ENTRIES), void=None)
     values = few.block().values if table.counts else few.X
     m, n = values.shape
-    if columns is None:  # the median of a column that is mostly zero is zero
-        columns = 2 * (values != 0).sum(axis=0) >= m
-    centre = np.zeros(n)
-    centre[columns] = middle_of(np.sort(dense(values[:, np.flatnonzero(columns)]).T, axis=1))
-    return centre, columns * math.sqrt(MEDIAN_VARIANCE / m)
+    if wanted is None:  # the median of a column that is mostly zero is zero
+        wanted = 2 * nonzero_counts(values) >= m
+    medians = np.zeros(n)
+    for columns in np.array_split(np.flatnonzero(wanted), MEDIAN_ENTRIES // SAMPLE_ENTRIES):
+        medians[columns] = middle_of(np.sort(dense(values[:, columns]).T))
+    return medians, wanted * math.sqrt(MEDIAN_VARIANCE / m)
 
 
 def resolve_baseline(
@@ -138,18 +116,15 @@ def resolve_baseline(
     """The baseline, and its standard error in each column as a share of the noise. `table.counts` is already set."""
     n = table.X.shape[1]
     if holds_rows(baseline):
-        controls = replace(given_rows(baseline, table, "baseline"), counts=table.counts)
-        with about_baseline():
-            centre, rows = average_row(filled_table(controls)[0])
-        return centre, np.full(n, rows**-0.5)
+        with controls_of(baseline, table) as (controls, _):
+            return average_row(controls)
     if not isinstance(baseline, str):
         vector = given_vector(baseline, table, "baseline")
         if table.counts:
             vector = average_row(replace(sample, X=vector[None], double=True, void=None))[0]
         return vector, np.zeros(n)
     if table.counts and baseline != "median":
-        centre, rows = average_row(sample)
-        return centre, np.full(n, rows**-0.5)
+        return average_row(sample)
     if baseline == "zero":
         return np.zeros(n), np.zeros(n)
-    return median_row(table, summary.offset if baseline == "offsets" else None, rng)
+    return column_medians(table, summary.offset if baseline == "offsets" else None, rng)

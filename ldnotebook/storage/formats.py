@@ -118,9 +118,7 @@ def pack(fit: Fit, parameters: Mapping[str, Any], notes: Any = None, compress: b
     parts = parts_of(fit)
     arrays = dict(fit.classifier.arrays) if older else {}
     for prefix, part in parts.items():
-        for name, entry in layout_of(prefix, fit.classifier.kind).items():
-            value = getattr(part, name)
-            arrays[prefix + name] = float(value) if entry == "positive or infinite" else value
+        arrays |= {prefix + name: getattr(part, name) for name in layout_of(prefix, fit.classifier.kind)}
     meta = {
         "format": FORMAT,
         "version": VERSION,

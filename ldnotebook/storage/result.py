@@ -7,15 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..data.blocks import Table
-from ..data.sampling import count_labels
+from ..data.sampling import count_labels, fingerprint
 from ..groups.tree import Groups
 from ..novelty.typicality import Typicality
-from ..prepare.batches import Batches, fingerprint
+from ..prepare.batches import Batches
 from ..prepare.parameters import Request
 from ..prepare.units import Units
 
@@ -59,7 +60,7 @@ class Fit:
     row_units: np.ndarray | None = None  # the number of each row's unit, if the user named them
     fingerprint: int | None = None  # of the fitted table, if its labels are `given` or it has `row_units`
 
-    @property
+    @cached_property
     def rows(self) -> np.ndarray:
         """How many of the fitted rows each candidate holds."""
         return count_labels(self.labels, len(self.shifts))
