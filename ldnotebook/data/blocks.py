@@ -153,7 +153,10 @@ class Block:
 
     def squared_lengths(self, columns: Any = slice(None)) -> np.ndarray:
         """Of each row, in some columns."""
-        values = self.values[:, columns].astype(float)
+        values = self.values[:, columns]
+        if not sparse.issparse(values):
+            return np.einsum("ij,ij->i", values, values, dtype=float)
+        values = values.astype(float)
         offset = self.offset[columns]
         return np.maximum((values * values).sum(axis=1) - 2 * (values @ offset) + offset @ offset, 0)
 

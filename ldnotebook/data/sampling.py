@@ -12,7 +12,6 @@ import numpy as np
 from scipy import sparse
 
 from .blocks import Table, rows_holding
-from .checks import dense
 
 # %% auto #0
 __all__ = []
@@ -82,4 +81,5 @@ def sum_by_label(labels: np.ndarray, count: int, rows: Any, weights: np.ndarray 
     m = len(labels)
     weights = np.ones(m, np.float32) if weights is None else weights
     adder = sparse.csc_array((weights, labels + 1, np.arange(m + 1)), (count + 1, m))
-    return dense(adder.tocsr() @ rows)[1:]
+    sums = (adder.tocsr() @ rows).toarray() if sparse.issparse(rows) else adder @ rows
+    return sums[1:]

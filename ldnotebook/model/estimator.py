@@ -28,7 +28,6 @@ from ..describe import answers, summary
 from ..describe.markers import find_markers
 from ..describe.rows import ask, candidates_for, in_units
 from .fitting import Known, fit_table
-from .proved import theorem_of
 from ..prepare.parameters import check_parameters
 from ..storage.formats import pack, unpack
 from ..storage.pickles import repacked
@@ -137,7 +136,7 @@ def with_fit(model: Any, fit: Fit, notes: Any = None) -> ListDecodableMean:
     model.labels_ = fit.labels
     model.group_labels_ = fit.groups.labels(fit.labels)
     model.held_out_ = fit.held_out
-    model.theorem_ = theorem_of(fit)
+    model.theorem_ = fit.theorem
     model.certified_ = fit.certified
     return model
 

@@ -163,7 +163,7 @@ def fit_table(table: Table, precision: np.ndarray, parameters: Mapping[str, Any]
         names=table.names,
         labels=listing.places[labels],
         held_out=np.bincount(rows, minlength=m) == 0,
-        certified=theorem is not None and theorem["radius"] is not None,
+        certified=theorem is not None and theorem.radius is not None,
         request=request,
         settings=settings,
         groups=groups,

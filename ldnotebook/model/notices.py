@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from ..data.blocks import Table
 from ..data.memory import free_memory
@@ -18,6 +19,7 @@ from ..fast.reserves import NEAR
 from .listing import Columns, Listing
 from ..prepare.measurements import LEAST_COLUMNS, MOST_ENTRIES
 from ..prepare.parameters import Request, is_word
+from ..prepare.units import MEDIAN_ENTRIES
 from ..sparse.reduction import inlier_count
 from ..sparse.truncation import truncate
 
@@ -26,22 +28,26 @@ __all__ = []
 
 # %% ../../nbs/model/06_notices.ipynb #b7ee3465
 ENTRY_BYTES = 28  # for each searched entry: its coordinate, its residual and their working copies
-ROW_BYTES = 8000  # for each sampled row: its costs in the cells, its distances to the leaders, and its edges
-COLUMN_BYTES = 1200  # the moments and profiles of ten clusters, and their working copies
+ROW_BYTES = 10_000  # for each sampled row: its costs in the cells, its distances to the leaders, and its edges
+COLUMN_BYTES = 200  # for each group that there is room for: the moments of its cells, and their working copies
 LABEL_BYTES = 40  # for each row of the table
 
 
-def memory_needed(table: Table, rows: int) -> int:
+def memory_needed(table: Table, rows: int, alpha: float) -> float:
     """The bytes that a fit takes, if it searches so many of the table's `rows`."""
     m, n = table.X.shape
-    columns = min(n, max(LEAST_COLUMNS, MOST_ENTRIES // rows)) if table.is_sparse else n
-    sampled = rows * columns * (ENTRY_BYTES + 2 * table.dtype.itemsize)
-    return sampled + rows * ROW_BYTES + n * COLUMN_BYTES + m * LABEL_BYTES
+    width = min(n, max(LEAST_COLUMNS, MOST_ENTRIES // rows)) if table.is_sparse else n
+    if sparse.issparse(table.X):  # counts keep all that a row stores
+        width = max(width, table.X.nnz // m)
+    copies = 2 * table.dtype.itemsize
+    searched = rows * (width * (ENTRY_BYTES + copies) + ROW_BYTES)
+    read = min(table.X.size, MEDIAN_ENTRIES) * copies  # for the medians, and later for the blocks of a pass
+    return searched + read + n * COLUMN_BYTES / alpha + m * LABEL_BYTES
 
 
 def check_memory(table: Table, rows: int, alpha: float) -> None:
     """Raise ValueError if that is more than is free."""
-    needed = memory_needed(table, rows)
+    needed = memory_needed(table, rows, alpha)
     free = free_memory()
     if needed > free:
         raise ValueError(

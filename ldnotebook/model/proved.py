@@ -5,9 +5,8 @@
 # %% ../../nbs/model/07_proved.ipynb #030acfc3
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from .listing import Listing, places_of
 from .search import Search
 from ..prepare.parameters import Request
 from ..sparse.truncation import truncate
-from ..storage.result import Fit
 
 if TYPE_CHECKING:  # the solvers take seconds to import, and the default method needs none
     from ldnotebook.pairs.proved import Theorem
@@ -39,7 +37,7 @@ class Centres(NamedTuple):
 
     shifts: np.ndarray  # in the fit's units, and not yet truncated
     members: np.ndarray  # whether each centre claims each row
-    theorem: Mapping[str, Any]  # the fields of what it has proved
+    theorem: Theorem  # what it has proved
 
     def labels(self) -> np.ndarray:
         """Each row's centre, or -1."""
@@ -65,7 +63,7 @@ def filter_pairs(sample: Table, found: Search, request: Request, rng: np.random.
         rng=rng,
         progress=request.progress,
     )
-    return Centres(decoded.centres, decoded.members, asdict(decoded.theorem))
+    return Centres(decoded.centres, decoded.members, decoded.theorem)
 
 # %% ../../nbs/model/07_proved.ipynb #27d5096f
 def whole_list(shifts: np.ndarray, spreads: np.ndarray, sizes: np.ndarray, request: Request) -> Listing:
@@ -74,17 +72,8 @@ def whole_list(shifts: np.ndarray, spreads: np.ndarray, sizes: np.ndarray, reque
     return Listing(truncate(shifts[listed], request.k), spreads[listed], places_of(listed, len(sizes)), len(left_out))
 
 
-def theorem_for(centres: Centres, listing: Listing) -> Mapping[str, Any]:
+def theorem_for(centres: Centres, listing: Listing) -> Theorem:
     """What is proved of the `listing`: nothing, if it leaves out a centre."""
     if not listing.left_out:
         return centres.theorem
-    return {**centres.theorem, "radius": None, "probability": None, "failure": "max_candidates cut the list short"}
-
-
-def theorem_of(fit: Fit) -> Theorem | None:
-    """What `method="proved"` has proved of a fit, or None for another method."""
-    if fit.theorem is None:
-        return None
-    from ldnotebook.pairs.proved import Theorem
-
-    return Theorem(**fit.theorem)
+    return replace(centres.theorem, radius=None, probability=None, failure="max_candidates cut the list short")

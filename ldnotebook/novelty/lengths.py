@@ -16,7 +16,7 @@ from scipy.optimize import isotonic_regression
 from ..data.blocks import Block, with_entries
 from ..data.checks import dense
 from ..fast.marks import REACH
-from .profiles import NARROW_TABLE, NOTABLE, Deviations, Profiles, places_of
+from .profiles import NARROW_TABLE, NOTABLE, Deviations, Profiles
 from ..sparse.directions import DIRECTIONS, TINY, noise_edge, principal_components, squared_lengths
 
 # %% auto #0
@@ -129,9 +129,5 @@ class Retreat:
 
     def of_rows(self, block: Block, clusters: np.ndarray) -> np.ndarray:
         """In deviations."""
-        values = block.values
-        if sparse.issparse(values):
-            products = with_entries(values, values.data * self.gradients.take(places_of(values, clusters))).sum(axis=1)
-        else:
-            products = np.einsum("ij,ij->i", values, self.gradients[clusters])
-        return products - (self.gradients @ block.offset + self.starts)[clusters]
+        products = block.project(self.gradients.T)
+        return products[np.arange(block.size), clusters] - self.starts[clusters]

@@ -61,11 +61,6 @@ class Deviations:
         return per_row(np.maximum, self.cells, np.abs(self.cells.data), 0)
 
 
-def places_of(rows: sparse.csr_array, clusters: np.ndarray) -> np.ndarray:
-    """For each stored entry, the place of its cluster and its column in a flattened array of clusters by columns."""
-    return per_entry(rows, clusters * rows.shape[1]) + rows.indices
-
-
 def sparse_deviations(block: Block, clusters: np.ndarray, centres: np.ndarray, weights: np.ndarray) -> Deviations:
     """Of sparse rows from their clusters' `centres`. The `weights` are the inverses of the units."""
     empty = -block.offset - centres
@@ -77,7 +72,7 @@ def sparse_deviations(block: Block, clusters: np.ndarray, centres: np.ndarray, w
         added = sparse.csr_array(notable)[clusters].tocoo()
         cells = np.r_[stored.row, added.row], np.r_[stored.col, added.col]
         values = sparse.csr_array((np.r_[stored.data, np.zeros(added.nnz)], cells), values.shape)
-    places = places_of(values, clusters)
+    places = per_entry(values, clusters * values.shape[1]) + values.indices  # in the flattened `weights` and `empty`
     entries = values.data * weights.take(places) + empty.take(places)
     empty[notable] = 0
     return Deviations(with_entries(values, entries), empty, empty.take(places))

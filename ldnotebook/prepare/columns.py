@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.special import ndtri
+from scipy.stats import mode
 
 from ..data.blocks import nonzero_counts
 from ..data.checks import dense
@@ -33,19 +34,16 @@ def tie_steps(ordered: np.ndarray) -> np.ndarray:
     m = ordered.shape[1]
     lag = max(2, int(TIED * m))
     tied = np.flatnonzero((ordered[:, lag:] == ordered[:, :-lag]).any(axis=1))
+    steps = np.zeros(len(ordered))
+    if not len(tied):
+        return steps
     values = ordered[tied]
-    places = np.arange(m, dtype=np.int32)
-    run_starts = np.maximum.accumulate(places * (values != np.roll(values, 1, axis=1)), axis=1)
-    run_lengths = places - run_starts + 1
-    ties = run_lengths.max(axis=1)
-    each = np.arange(len(tied))
-    commonest = values[each, run_lengths.argmax(axis=1)]
+    commonest, ties = mode(values, axis=1)
 
     # The step reaches half as many other rows as the tie holds, or half of all the others.
     distances = np.sort(np.abs(values - commonest[:, None]), axis=1)
     reached = ties + np.minimum(ties, m - ties) // 2
-    steps = np.zeros(len(ordered))
-    steps[tied] = distances[each, np.minimum(reached, m - 1)]
+    steps[tied] = distances[np.arange(len(tied)), np.minimum(reached, m - 1)]
     return steps
 
 # %% ../../nbs/prepare/02_columns.ipynb #1536c7ea
@@ -74,10 +72,8 @@ def describe_columns(rows: np.ndarray, precision: np.ndarray) -> list[np.ndarray
     dtype = rows.dtype
     ordered = np.sort(rows.T.copy(), axis=1)
     median = middle_of(ordered)
-    below_half = np.mean(ordered < (median / 2).astype(dtype)[:, None], axis=1)
-    nearer_zero = np.select([median > 0, median < 0], [below_half, 1 - below_half], 1)
-
     departures = np.abs(ordered - median.astype(dtype)[:, None])
+    offset = (np.mean(np.abs(ordered) < departures, axis=1) < OFFSET) & (median != 0)
     departures.sort(axis=1)
     moved = np.count_nonzero(departures > rounding(median, precision).astype(dtype)[:, None], axis=1)
     varies = moved > 0
@@ -89,7 +85,7 @@ def describe_columns(rows: np.ndarray, precision: np.ndarray) -> list[np.ndarray
     deviation = np.where(spike, tails, deviation)
     step = np.where(spike, tails, tie_steps(ordered)) * varies
     ties = np.where(spike, 1 / 2, 1 - moved / m)
-    return [median, deviation, step, ties, nearer_zero < OFFSET]
+    return [median, deviation, step, ties, offset]
 
 # %% ../../nbs/prepare/02_columns.ipynb #b31f6423
 RARE = 0.25  # of the rows: a column that fewer fill is described by its entries alone, and is never made dense

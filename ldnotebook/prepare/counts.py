@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from scipy.linalg import null_space
-from scipy.sparse.linalg import aslinearoperator
+from scipy.sparse.linalg import LinearOperator
 
 from ..data.blocks import divided, in_blocks, nonzero_counts, per_entry, per_row, with_entries
 from ..data.sampling import some_of
@@ -95,8 +95,10 @@ def depth_cap(counts: sparse.csr_array, rarity: np.ndarray) -> float:
 
 def depth_trend(counts: sparse.csr_array, rarity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """How the rows' average direction would move if they were shallower."""
-    whole = np.ceil(counts.data).astype(np.int64)
-    directions, lengths = weighted_logs(with_entries(counts, rng.binomial(whole, THINNING)), rarity)
+    kept = in_blocks(
+        lambda part: rng.binomial(np.ceil(part.data).astype(np.int64), THINNING).astype(np.float32), counts
+    )
+    directions, lengths = weighted_logs(with_entries(counts, kept), rarity)
     shallower = directions.sum(axis=0) / max(np.count_nonzero(lengths), 1)
     return shallower - weighted_logs(counts, rarity)[0].mean(axis=0)
 
@@ -107,6 +109,20 @@ POWER_STEPS = 3  # of that iteration
 TREND_ROWS = 4000  # show what depth does
 STRONGEST = 256  # columns whose single counts move a row the most
 SHALLOW = 0.25  # the quantile of the rows' lengths at which a count's step is measured
+
+
+def centred(rows: sparse.csr_array, mean: np.ndarray) -> LinearOperator:
+    """`rows - mean` as an operator, so that the rows stay sparse and are not copied."""
+
+    def product(vectors: np.ndarray) -> np.ndarray:
+        return rows @ vectors - mean @ vectors
+
+    def transposed_product(vectors: np.ndarray) -> np.ndarray:
+        return rows.T @ vectors - np.multiply.outer(mean, vectors.sum(axis=0))
+
+    return LinearOperator(
+        rows.shape, product, transposed_product, product, rmatmat=transposed_product, dtype=rows.dtype
+    )
 
 
 class Components:
@@ -166,12 +182,11 @@ class Counts(Components):
         directions, lengths = weighted_logs(capped_counts(rows, unit, deepest), rarity)
         full, usual_length = full_rows(lengths)
 
-        # The rows are centred within each product, so that they stay sparse.
         directions = directions[full]
-        mean = directions.mean(axis=0)
-        ones = aslinearoperator(np.ones((len(full), 1), np.float32))
-        centred = aslinearoperator(directions) - ones @ aslinearoperator(mean[None])
-        components = principal_components(centred, COMPONENTS + SPARE, POWER_STEPS, rng)[0][:, :COMPONENTS]
+        mean = directions.sum(axis=0) / len(full)
+        components = principal_components(centred(directions, mean), COMPONENTS + SPARE, POWER_STEPS, rng)[0][
+            :, :COMPONENTS
+        ]
 
         depth = depth_trend(capped_counts(rows[some_of(full, TREND_ROWS, rng)], unit, deepest), rarity, rng)
         if components.shape[1] > 1:

@@ -13,9 +13,8 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
 
-from ..sparse.moments import check_order
+from ..sparse.moments import check_order, sampled_gaussian_moment
 from ..sparse.reduction import inlier_count
 
 # %% auto #0
@@ -119,7 +118,4 @@ class Request:
             return float(self.moment_bound) ** (t / self.t)
         large = shares >= min(self.alpha / 2, shares.max())
         sigma = float(self.sigma or spreads[large].max())
-        log_supports = max(gammaln(self.n + 1) - gammaln(self.k + 1) - gammaln(self.n - self.k + 1), 0)
-        allowance = 1 + (math.sqrt(self.k) + math.sqrt(2 * log_supports)) / math.sqrt(inlier_count(self.alpha, self.m))
-        with np.errstate(over="ignore"):  # an infinite bound is refused where it is used
-            return float(math.prod(range(1, t, 2)) * np.float64(sigma * allowance) ** t)
+        return sampled_gaussian_moment(sigma, t, self.n, self.k, inlier_count(self.alpha, self.m))

@@ -5,6 +5,7 @@
 # %% ../../nbs/sparsity/02_moments.ipynb #6c75f7a5
 from __future__ import annotations
 
+import math
 from itertools import combinations, product
 from math import comb
 from numbers import Integral
@@ -178,3 +179,11 @@ def subset_shift(moment: ArrayLike, fraction: float, t: int = 2) -> np.ndarray:
         raise ValueError(f"fraction must lie in (0, 1], got {fraction}")
     rest = (1 - fraction) ** (t - 1)
     return (np.asarray(moment, dtype=float) * rest / (fraction * rest + fraction**t)) ** (1 / t)
+
+# %% ../../nbs/sparsity/02_moments.ipynb #9d0985b5
+def sampled_gaussian_moment(sigma: float, t: int, n: int, k: int, rows: int) -> float:
+    """What so many Gaussian `rows` typically stay below, in `k`-sparse directions."""
+    log_supports = max(math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1), 0)
+    allowance = 1 + (math.sqrt(k) + math.sqrt(2 * log_supports)) / math.sqrt(rows)
+    with np.errstate(over="ignore"):  # an infinite bound is refused where it is used
+        return float(math.prod(range(1, t, 2)) * np.float64(sigma * allowance) ** t)

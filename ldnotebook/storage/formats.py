@@ -128,7 +128,7 @@ def pack(fit: Fit, parameters: Mapping[str, Any], notes: Any = None, compress: b
         "parameters": scalars_of(parameters),
         "settings": scalars_of(fit.settings),
         "request": asdict(fit.request),
-        "theorem": fit.theorem,
+        "theorem": fit.theorem and asdict(fit.theorem),
         "given": fit.given,
         "fingerprint": fit.fingerprint,
         "names": None if fit.names is None else list(fit.names),
@@ -210,15 +210,15 @@ def check_fit(fit: Fit) -> None:
         fit.typicality.judge(block, np.zeros(1, int))
 
 
-def read_theorem(fields: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    """The fields of a theorem, if they make one."""
+def read_theorem(fields: Mapping[str, Any] | None) -> Any:
+    """The theorem with these `fields`, if they make one."""
     if fields is None:
         return None
     from ldnotebook.pairs.proved import Theorem  # which is slow to import, and which most models never need
 
     theorem = Theorem(**fields)
     str(theorem.sentence)  # fails unless its numbers are numbers
-    return asdict(theorem)
+    return theorem
 
 # %% ../../nbs/storage/02_formats.ipynb #397d77da
 def read_model(archive: ZipFile, meta: Mapping[str, Any]) -> tuple[Fit, dict[str, Any], Any]:

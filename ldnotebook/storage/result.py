@@ -54,7 +54,7 @@ class Fit:
     typicality: Typicality | None = None  # a model of format 1 has none
     ranges: np.ndarray | None = None  # the least and the largest sampled entry of each column
     batches: Batches | None = None
-    theorem: Mapping[str, Any] | None = None  # the fields of what method="proved" has proved
+    theorem: Any = None  # the `Theorem` that method="proved" has proved
     warnings: tuple[str, ...] = ()
     given: bool = False  # whether the labels are the user's own, which no classifier may overrule
     row_units: np.ndarray | None = None  # the number of each row's unit, if the user named them
