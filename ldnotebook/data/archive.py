@@ -18,6 +18,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
+from .memory import gigabytes
+
 # %% auto #0
 __all__ = []
 
@@ -69,7 +71,7 @@ def read_arrays(archive: zipfile.ZipFile, layout: Mapping[str, str], room: int) 
             raise ValueError(f"its {key}, {dtype} of shape {shape}, does not fit the rest")
         total += abs(math.prod(shape)) * dtype.itemsize
     if total > room:
-        raise ValueError(f"it unpacks to {total / 1e9:.2f} GB, and the limit here is {room / 1e9:.2f} GB")
+        raise ValueError(f"it unpacks to {gigabytes(total)}, and the limit here is {gigabytes(room)}")
     arrays = {}
     for key, entry in layout.items():
         sort, bound, _ = _parts(entry)

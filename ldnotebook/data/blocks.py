@@ -99,12 +99,18 @@ def root_shares(rows: Any, table: Table, start: int) -> tuple[Any, np.ndarray]:
         worst = np.argmax(found.data < 0) if found.data.min() < 0 else found.data.argmax()
         cell = f"row {start + found.row[worst]}, column {table.name(found.col[worst])!r} holds {found.data[worst]:g}"
         raise ValueError(f'scale="counts" takes counts, which are never negative and have a finite sum, but {cell}')
-    shares = divided(rows, totals.astype(table.dtype) if totals.max() < np.finfo(table.dtype).max else totals)
+    fits = totals.max(initial=0) < np.finfo(table.dtype).max
+    shares = divided(rows, totals.astype(table.dtype) if fits else totals)
     np.sqrt(entries_of(shares), out=entries_of(shares))
     return shares, totals > 0
 
 # %% ../../nbs/data/01_blocks.ipynb #779da904
 _LARGEST_POWER = 0.4  # of the largest float: the squares of entries up to this size can still be added up
+
+
+def largest_entry(dtype: Any) -> float:
+    """Fill values such as 1e36 are outliers like any other. They are clipped here, so that they can be squared."""
+    return float(np.finfo(dtype).max) ** _LARGEST_POWER
 
 
 def _in_units(rows: Any, table: Table) -> tuple[Any, np.ndarray]:
@@ -140,8 +146,7 @@ class Block:
             entries = entries_of(self.values)
             sum_of_squares = np.vdot(entries, entries)
 
-        # Fill values such as 1e36 are outliers like any other. They are clipped, or their squares would overflow.
-        limit = float(np.finfo(table.dtype).max) ** _LARGEST_POWER
+        limit = largest_entry(table.dtype)
         if not sum_of_squares <= limit**2:
             table.refuse_non_finite(rows)
             clipped = entries.clip(-limit, limit)
@@ -203,7 +208,7 @@ def _scan_chunk(chunk: Any, table: Table, visit: Visit, first: int) -> Any:
 # %% ../../nbs/data/01_blocks.ipynb #00a1c3c0
 _LEAST_SINGLE_SCALE = 1e-15  # float32 cannot hold the inverse square of a much smaller scale
 _SINGLE_RANGE = 1e-9, 1e12  # float32 holds the sums of squares of such entries, and their rounding errors
-_DOUBLE_RANGE = 1e-100, 1e100  # likewise for float64
+DOUBLE_RANGE = 1e-100, 1e100  # likewise for float64
 _FAN_IN = 8  # chunks' results that one worker adds up: the client receives only the last sum
 
 
@@ -239,11 +244,11 @@ class Table:
     def precise_enough(self, magnitudes: np.ndarray) -> Table:
         """Itself, to be worked on in float64 if float32 cannot square its columns' usual `magnitudes`."""
         largest = magnitudes.max() or 1
-        if not _DOUBLE_RANGE[0] <= largest <= _DOUBLE_RANGE[1]:
+        if not DOUBLE_RANGE[0] <= largest <= DOUBLE_RANGE[1]:
             raise ValueError(
                 f"column {self.name(int(magnitudes.argmax()))!r} has entries of about {largest:.0e}, which is too "
                 f"{'large' if largest > 1 else 'small'} to square: rescale the table to magnitudes between "
-                f"{_DOUBLE_RANGE[0]:g} and {_DOUBLE_RANGE[1]:g}"
+                f"{DOUBLE_RANGE[0]:g} and {DOUBLE_RANGE[1]:g}"
             )
         return replace(self, double=not _SINGLE_RANGE[0] <= largest <= _SINGLE_RANGE[1])
 

@@ -17,6 +17,11 @@ __all__ = []
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"  # cgroup v2 and v1
 
 
+def gigabytes(size: float) -> str:
+    """So many bytes, for a message."""
+    return f"{max(size, 0) / 1e9:.2f} GB"
+
+
 def free_memory() -> int:
     """The bytes that this process may still take: the least that the machine, its container and its own limit allow."""
     process = psutil.Process()

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ..data.blocks import Block, Table, divided, entries_of
+from ..data.blocks import Block, Table, divided, entries_of, largest_entry
 from ..data.sampling import sum_by_label
 from .answers import Placer, as_assessment
 from .comparison import Comparison
@@ -42,7 +42,6 @@ class Sums:
         return self
 
 # %% ../../nbs/describe/05_totals.ipynb #55c04592
-LARGEST = 1e140  # a fill value beyond this is clipped, or the sum of its squares would overflow
 LEVELLING_ERROR = 1e-6  # of a batch's shift: what float32 may leave of a zero that is moved there and back
 
 
@@ -65,7 +64,7 @@ class Tally:
         counts = self.placer.fit.units.counts
         rows = block.rows if isinstance(self.columns, slice) else block.rows[:, self.columns]
         rows = rows.astype(float)
-        entries = np.clip(entries_of(rows), -LARGEST, LARGEST, out=entries_of(rows))
+        entries = np.clip(entries_of(rows), -largest_entry(float), largest_entry(float), out=entries_of(rows))
         combination = np.random.default_rng(0).uniform(1, 2, rows.shape[1])
         if sparse.issparse(rows):
             keys = rows @ combination

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from ..data.blocks import Table
-from ..data.memory import free_memory
+from ..data.memory import free_memory, gigabytes
 from ..fast.marks import Moments
 from ..fast.reserves import NEAR
 from .listing import Columns, Listing
@@ -51,8 +51,8 @@ def check_memory(table: Table, rows: int, alpha: float) -> None:
     free = free_memory()
     if needed > free:
         raise ValueError(
-            f"alpha={alpha:g} calls for a search of {rows:,} rows, which needs about {needed / 1e9:.2f} GB of memory, "
-            f"but the limit here is {max(free, 0) / 1e9:.2f} GB. Raise alpha, or use fewer columns or float32"
+            f"alpha={alpha:g} calls for a search of {rows:,} rows, which needs about {gigabytes(needed)} of memory, "
+            f"but the limit here is {gigabytes(free)}. Raise alpha, or use fewer columns or float32"
         )
 
 # %% ../../nbs/model/06_notices.ipynb #5fbe2db3

@@ -46,6 +46,7 @@ def depth_slopes(lengths: np.ndarray, depths: np.ndarray, clusters: np.ndarray) 
 
 
 LEAST_SPREADS = np.array([0.01, 0.01, 0.13, 0.5])  # what thousands of Gaussian columns give
+FEWEST = 3  # rows that can set a cluster's level
 CHANCE = 3  # standard errors
 CAP = 6  # times the usual excess: Gaussian values stay within it, and an outlier counts for no more
 
@@ -66,7 +67,7 @@ def levels_of(lengths: np.ndarray, clusters: np.ndarray, count: int, weights: np
     common = np.median(lengths, axis=0)
     differences = np.zeros((count, len(common)))
     for cluster, rows in enumerate(rows_by_label(clusters, count)):
-        if len(rows):
+        if sizes[cluster] >= FEWEST:
             differences[cluster] = np.median(lengths[rows], axis=0) - common
 
     # For Gaussian values, a median's standard error is pi / 2 of these spreads over the root of their number.

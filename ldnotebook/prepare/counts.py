@@ -188,13 +188,18 @@ class Counts(Components):
             :, :COMPONENTS
         ]
 
+        scores = centred(directions, mean) @ components
+        del directions  # it is as large as the sample
+
         depth = depth_trend(capped_counts(rows[some_of(full, TREND_ROWS, rng)], unit, deepest), rarity, rng)
         if components.shape[1] > 1:
-            components = (components @ null_space(depth[None] @ components)).astype(np.float32)
+            across_depth = null_space(depth[None] @ components)
+            components = (components @ across_depth).astype(np.float32)
+            scores = scores @ across_depth
 
         components = np.pad(components, [(0, 0), (0, 1)])
         origin = mean @ components
-        radius = np.sqrt(np.mean(squared_lengths(directions @ components - origin))) + TINY
+        radius = np.sqrt(np.mean(squared_lengths(scores))) + TINY
         step = np.log(2) / (np.quantile(lengths[full], SHALLOW) * radius + TINY)
         return cls(unit, deepest, rarity, components, origin, usual_length, min(step, 1))
 

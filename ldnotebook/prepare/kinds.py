@@ -83,13 +83,12 @@ def totals_matter(rows: Any) -> bool:
     return bool(np.any(high.mean() - low.mean() - APART * wider > 0))
 
 # %% ../../nbs/prepare/07_kinds.ipynb #9bfdad77
-EMBEDDING_COLUMNS = 48  # the smallest models have 50 or 64
 SAME_LENGTH = 0.002  # relative: half precision or three decimals stay within it, and noise in 100,000 columns does not
 
 
 def looks_like_embeddings(rows: Any, summary: Summary) -> bool:
     """Whether the rows are dense vectors of one length."""
-    if rows.shape[1] < EMBEDDING_COLUMNS or np.median(summary.ties) > FEW:
+    if rows.shape[1] < MANY_COLUMNS or np.median(summary.ties) > FEW:
         return False
     rows = dense(rows)
     with np.errstate(over="ignore", invalid="ignore"):

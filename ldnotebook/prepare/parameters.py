@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data.blocks import DOUBLE_RANGE
 from ..sparse.moments import check_order, sampled_gaussian_moment
 from ..sparse.reduction import inlier_count
 
@@ -43,7 +44,7 @@ _RULES = {
         lambda x: is_word(x, "auto", "robust", "counts", "embeddings") or not isinstance(x, str),
     ),
     "method": ('"fast", "sos" or "proved"', lambda x: is_word(x, "fast", "sos", "proved")),
-    "sigma": ("a positive number, from 1e-100 to 1e100, or None", lambda x: x is None or _number(x, 1e-100, 1e100)),
+    "sigma": ("a positive number, from 1e-100 to 1e100, or None", lambda x: x is None or _number(x, *DOUBLE_RANGE)),
     "moment_bound": ("a positive number or None", lambda x: x is None or _number(x, math.ulp(0), sys.float_info.max)),
     "refine": ("True or False", lambda x: isinstance(x, bool | np.bool_)),
     "max_candidates": ("a whole number of at least 1, or None", lambda x: x is None or _number(x, 1, kind=Integral)),
