@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.special import ndtri
 
 from ..data.blocks import Block, per_entry, per_row, with_entries
 from ..fast.marks import BORROWED, Moments
@@ -154,7 +153,7 @@ class Profiles:
 
 # %% ../../nbs/novelty/01_profiles.ipynb #dab318e4
 TAIL_SHARE = 0.02  # of a column's entries
-GAUSSIAN_TAIL = -ndtri(TAIL_SHARE / 2)  # deviations: where that share begins
+GAUSSIAN_TAIL = 2.33  # deviations: where that share begins
 MOST_WIDENING = 4  # about what a lognormal column needs
 
 

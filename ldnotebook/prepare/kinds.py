@@ -83,18 +83,20 @@ def totals_matter(rows: Any) -> bool:
     return bool(np.any(high.mean() - low.mean() - APART * wider > 0))
 
 # %% ../../nbs/prepare/07_kinds.ipynb #9bfdad77
+EMBEDDING_COLUMNS = 48  # the smallest models have 50 or 64
 SAME_LENGTH = 0.002  # relative: half precision or three decimals stay within it, and noise in 100,000 columns does not
 
 
 def looks_like_embeddings(rows: Any, summary: Summary) -> bool:
     """Whether the rows are dense vectors of one length."""
-    if rows.shape[1] < MANY_COLUMNS or np.median(summary.ties) > FEW:
+    if rows.shape[1] < EMBEDDING_COLUMNS or np.median(summary.ties) > FEW:
         return False
     rows = dense(rows)
     with np.errstate(over="ignore", invalid="ignore"):
         short, long = np.quantile(np.linalg.norm(rows, axis=1), [FEW, 1 - FEW])
     both_signs = (rows.min(axis=0) < 0) & (rows.max(axis=0) > 0)
-    return bool(long - short < SAME_LENGTH * long and both_signs.mean() > 1 / 2)
+    scattered = np.linalg.norm(summary.deviation) > FEW * long
+    return bool(long - short < SAME_LENGTH * long and scattered and both_signs.mean() > 1 / 2)
 
 # %% ../../nbs/prepare/07_kinds.ipynb #99b5855e
 DECADE = 10  # the highest column of amounts over the usual one
