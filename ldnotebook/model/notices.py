@@ -13,12 +13,13 @@ import numpy as np
 from scipy import sparse
 
 from ..data.blocks import Table
-from ..data.memory import free_memory
+from ..data.memory import free_memory, gigabytes
 from ..fast.marks import Moments
 from ..fast.reserves import NEAR
 from .listing import Columns, Listing
 from ..prepare.measurements import LEAST_COLUMNS, MOST_ENTRIES
 from ..prepare.parameters import Request, is_word
+from ..prepare.units import MEDIAN_ENTRIES
 from ..sparse.reduction import inlier_count
 from ..sparse.truncation import truncate
 
@@ -27,30 +28,31 @@ __all__ = []
 
 # %% ../../nbs/model/06_notices.ipynb #b7ee3465
 ENTRY_BYTES = 28  # for each searched entry: its coordinate, its residual and their working copies
-ROW_BYTES = 8000  # for each sampled row: its costs in the cells, its distances to the leaders, and its edges
-COLUMN_BYTES = 1200  # the moments and profiles of ten clusters, and their working copies
+ROW_BYTES = 10_000  # for each sampled row: its costs in the cells, its distances to the leaders, and its edges
+COLUMN_BYTES = 200  # for each group that there is room for: the moments of its cells, and their working copies
 LABEL_BYTES = 40  # for each row of the table
 
 
-def memory_needed(table: Table, rows: int) -> int:
+def memory_needed(table: Table, rows: int, alpha: float) -> float:
     """The bytes that a fit takes, if it searches so many of the table's `rows`."""
     m, n = table.X.shape
-    if sparse.issparse(getattr(table.X, "_meta", table.X)):
-        entries = min(n, max(LEAST_COLUMNS, MOST_ENTRIES // rows)) * rows
-    else:
-        entries = n * rows
-    sampled = entries * (ENTRY_BYTES + 2 * table.dtype.itemsize)
-    return sampled + rows * ROW_BYTES + n * COLUMN_BYTES + m * LABEL_BYTES
+    width = min(n, max(LEAST_COLUMNS, MOST_ENTRIES // rows)) if table.is_sparse else n
+    if sparse.issparse(table.X):  # counts keep all that a row stores
+        width = max(width, table.X.nnz // m)
+    copies = 2 * table.dtype.itemsize
+    searched = rows * (width * (ENTRY_BYTES + copies) + ROW_BYTES)
+    read = min(table.X.size, MEDIAN_ENTRIES) * copies  # for the medians, and later for the blocks of a pass
+    return searched + read + n * COLUMN_BYTES / alpha + m * LABEL_BYTES
 
 
 def check_memory(table: Table, rows: int, alpha: float) -> None:
     """Raise ValueError if that is more than is free."""
-    needed = memory_needed(table, rows)
+    needed = memory_needed(table, rows, alpha)
     free = free_memory()
     if needed > free:
         raise ValueError(
-            f"alpha={alpha:g} calls for a search of {rows:,} rows, which needs about {needed / 1e9:.2f} GB of memory, "
-            f"but the limit here is {max(free, 0) / 1e9:.2f} GB. Raise alpha, or use fewer columns or float32"
+            f"alpha={alpha:g} calls for a search of {rows:,} rows, which needs about {gigabytes(needed)} of memory, "
+            f"but the limit here is {gigabytes(free)}. Raise alpha, or use fewer columns or float32"
         )
 
 # %% ../../nbs/model/06_notices.ipynb #5fbe2db3

@@ -6,15 +6,16 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
 
-from ..sparse.moments import check_order
+from ..data.blocks import DOUBLE_RANGE
+from ..sparse.moments import check_order, sampled_gaussian_moment
 from ..sparse.reduction import inlier_count
 
 # %% auto #0
@@ -43,8 +44,8 @@ _RULES = {
         lambda x: is_word(x, "auto", "robust", "counts", "embeddings") or not isinstance(x, str),
     ),
     "method": ('"fast", "sos" or "proved"', lambda x: is_word(x, "fast", "sos", "proved")),
-    "sigma": ("a positive number, from 1e-100 to 1e100, or None", lambda x: x is None or _number(x, 1e-100, 1e100)),
-    "moment_bound": ("a positive number or None", lambda x: x is None or _number(x, math.ulp(0), 1e308)),
+    "sigma": ("a positive number, from 1e-100 to 1e100, or None", lambda x: x is None or _number(x, *DOUBLE_RANGE)),
+    "moment_bound": ("a positive number or None", lambda x: x is None or _number(x, math.ulp(0), sys.float_info.max)),
     "refine": ("True or False", lambda x: isinstance(x, bool | np.bool_)),
     "max_candidates": ("a whole number of at least 1, or None", lambda x: x is None or _number(x, 1, kind=Integral)),
     "random_state": (
@@ -63,12 +64,6 @@ def check_parameters(parameters: Mapping[str, Any]) -> None:
     check_order(parameters["t"])
     if parameters["method"] == "proved" and parameters["moment_bound"] is None and parameters["sigma"] is None:
         raise ValueError('method="proved" needs moment_bound or sigma: a proof cannot rest on a guess')
-
-
-def generator(random_state: Any) -> np.random.Generator:
-    """A generator from a seed, a generator, a `RandomState` or None."""
-    legacy = isinstance(random_state, np.random.RandomState)
-    return np.random.default_rng(random_state.randint(2**31) if legacy else random_state)
 
 # %% ../../nbs/prepare/01_parameters.ipynb #80bd072e
 DIGITS = 9  # of a product with alpha: 0.07 times 100 is 7, and no more
@@ -124,7 +119,4 @@ class Request:
             return float(self.moment_bound) ** (t / self.t)
         large = shares >= min(self.alpha / 2, shares.max())
         sigma = float(self.sigma or spreads[large].max())
-        log_supports = max(gammaln(self.n + 1) - gammaln(self.k + 1) - gammaln(self.n - self.k + 1), 0)
-        allowance = 1 + (math.sqrt(self.k) + math.sqrt(2 * log_supports)) / math.sqrt(inlier_count(self.alpha, self.m))
-        with np.errstate(over="ignore"):  # an infinite bound is refused where it is used
-            return float(math.prod(range(1, t, 2)) * np.float64(sigma * allowance) ** t)
+        return sampled_gaussian_moment(sigma, t, self.n, self.k, inlier_count(self.alpha, self.m))
