@@ -64,7 +64,7 @@ def test_garbled_rows_of_a_like_number_do_not_hide_a_clear_group(seed):
     assert len(model.groups_) == 1 and np.mean((model.group_labels_ == 0) == (np.arange(2000) < 200)) > 0.995
 
 
-@pytest.mark.parametrize("spread", [1, 2])
+@pytest.mark.parametrize("spread", [1, 2, 3])
 def test_the_deepest_rows_of_one_kind_of_counts_are_no_group(spread):
     claims = 0
     for rng in np.random.default_rng(spread).spawn(4):
@@ -98,3 +98,20 @@ def test_a_far_group_with_a_tight_part_and_a_wide_one_is_claimed_whole(seed):
     X[:100] *= 4
     X[far, 0] += 60
     assert claimed(ListDecodableMean().fit(X), far) > 0.95
+
+
+@pytest.mark.parametrize(("step", "columns"), [(0.05, 60), (0.1, 20), (0.4, 6)])
+def test_a_stretch_of_a_drift_under_noise_is_no_group(step, columns):
+    claims = 0
+    for rng in np.random.default_rng(columns).spawn(5):
+        X = rng.normal(0, step, (1500, columns)).cumsum(axis=0) + rng.standard_normal((1500, columns))
+        claims += len(ListDecodableMean().fit(X).groups_) > 0
+    assert claims <= 1  # one may be chance
+
+
+def test_a_kind_that_comes_all_the_time_is_claimed_in_spite_of_a_drift():
+    rng = np.random.default_rng(0)
+    X = rng.normal(0, 0.05, (2000, 20)).cumsum(axis=0) + rng.standard_normal((2000, 20))
+    rare = rng.random(2000) < 0.2
+    X[rare, :5] += 4
+    assert claimed(ListDecodableMean().fit(X), rare) > 0.95

@@ -87,7 +87,7 @@ def in_blocks(work: Callable[[Any], Any], rows: Any) -> Any:
 
 def nonzero_counts(rows: Any) -> np.ndarray:
     """How many of the `rows` fill each column."""
-    return sum((rows[part] != 0).sum(axis=0) for part in row_slices(rows))  # type: ignore[return-value]
+    return sum((rows[part] != 0).sum(axis=0, dtype=np.int16).astype(int) for part in row_slices(rows))  # type: ignore[return-value]
 
 # %% ../../nbs/data/01_blocks.ipynb #e8393265
 def root_shares(rows: Any, table: Table, start: int) -> tuple[Any, np.ndarray]:

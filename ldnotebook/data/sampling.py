@@ -76,6 +76,13 @@ def count_labels(labels: np.ndarray, count: int) -> np.ndarray:
     return np.bincount(labels + 1, minlength=count + 1)[1:]
 
 
+def shared_rows(first: np.ndarray, second: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """For each label of the `first` and each of the `second`, how many rows have both. The label -1 is left out."""
+    counts = np.zeros((shape[0] + 1, shape[1] + 1))
+    np.add.at(counts, (first, second), 1)
+    return counts[:-1, :-1]
+
+
 def sum_by_label(labels: np.ndarray, count: int, rows: Any, weights: np.ndarray | None = None) -> np.ndarray:
     """The sum of the weighted `rows`, dense or sparse, that have each of `count` labels. The label -1 is left out."""
     m = len(labels)

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -79,7 +79,15 @@ class Comparisons:
         inside = self.totals.sums.chances @ candidates  # how many of each bin's rows are expected to belong
         wrong = np.where(own, rows - inside, inside).sum()
         unassigned = min(rows[-1] / rows.sum(), TAILS)
-        return self.compare(own)[0].p_values((wrong + 1) / (own @ rows) + unassigned)
+        misplaced = (wrong + 1) / (own @ rows) + unassigned
+        both, of_usual = self.compare(own)
+
+        usual = self.totals.tally.usual
+        pieces = self.bins_of(~self.fit.groups.members.any(axis=0)) & ~usual
+        if not of_usual or not pieces @ rows:
+            return both.p_values(misplaced)
+        pull = self.totals.compare(pieces, True).gap * (pieces @ rows) / ((pieces | usual) @ rows)
+        return np.fmax(both.p_values(misplaced), replace(both, gap=both.gap - pull).p_values(misplaced))
 
     def lines(self, own: np.ndarray, p_values: np.ndarray | float, amounts: Amounts | None) -> dict[str, Any]:
         """The columns of the markers of the bins that are `own`, but for the names."""

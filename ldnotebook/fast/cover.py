@@ -17,10 +17,25 @@ __all__ = []
 # %% ../../nbs/fast/01_cover.ipynb #a8c3bf35
 def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Between each row of `first` and each row of `second`."""
-    left = np.column_stack([-2 * first, squared_lengths(first), np.ones(len(first))])
-    right = np.column_stack([second, np.ones(len(second)), squared_lengths(second)])
-    distances = left @ right.T
+    distances = (-2 * first) @ second.T
+    distances += squared_lengths(first)[:, None]
+    distances += squared_lengths(second)
     return np.maximum(distances, 0, out=distances)
+
+
+HELD = 2**19  # distances at a time: a few megabytes
+
+
+def nearest_rows(queries: np.ndarray, points: np.ndarray, count: int) -> np.ndarray:
+    """For each query, the numbers of its `count` nearest points. The farthest of them comes last."""
+    halves = squared_lengths(points) / 2
+    nearest = np.empty((len(queries), count), int)
+    step = HELD // len(points) + 1
+    for start in range(0, len(queries), step):
+        distances = -queries[start : start + step] @ points.T
+        distances += halves  # half of each squared distance, less a term that all of a query's points share
+        nearest[start : start + step] = np.argpartition(distances, count - 1, axis=1)[:, :count]
+    return nearest
 
 # %% ../../nbs/fast/01_cover.ipynb #ee92d2df
 ANCHORS = 5  # for each neighbourhood's worth of rows: a group of twice that size gets none with probability e^-10
@@ -30,9 +45,8 @@ def cover(points: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray
     """A line for each neighbourhood that is kept, with the numbers of its `size` rows."""
     m = len(points)
     anchors = rng.permutation(m)[: math.ceil(ANCHORS * m / size)]
-    distances = squared_distances(points[anchors], points)
-    nearest = np.argpartition(distances, size - 1, axis=1)[:, :size]
-    squared_radii = distances[np.arange(len(anchors)), nearest[:, -1]]
+    nearest = nearest_rows(points[anchors], points, size)
+    squared_radii = squared_lengths(points[anchors] - points[nearest[:, -1]])
 
     free = np.ones(m, bool)
     kept = []

@@ -53,7 +53,7 @@ def spiked_columns(squares: np.ndarray, size: int) -> np.ndarray:
     m, n = squares.shape
     places = squares.argmax(axis=1)
     peaks = squares[np.arange(m), places]
-    others = (squares.sum(axis=1) - peaks) / (n - 1)
+    others = (squares @ np.ones(n, squares.dtype) - peaks) / (n - 1)
     counts = np.bincount(places[peaks > SPIKE**2 * others], minlength=n)
     return np.arange(n)[:, None] == np.flatnonzero(counts >= size)
 
@@ -79,7 +79,7 @@ def filter_rows(
     refine: bool = True,  # whether to go on after the first cover
 ) -> tuple[np.ndarray, Cells]:
     """An orthonormal basis of the directions that were wide, and the rows' cells."""
-    n = rows.shape[1]
+    m, n = rows.shape
     grouping = find_cells if refine else rough_cells
     distinct = distinct_rows(rows, rng)
     basis = np.zeros((n, 0))
@@ -89,7 +89,7 @@ def filter_rows(
     for round_number in range(1, ROUNDS + 1):
         if n <= FEW_COLUMNS or basis.shape[1] >= MOST_KNOWN * n:
             return np.eye(n), grouping(rows.astype(float), resolution, rng)
-        wide = wide_directions(residuals[distinct], basis, rng)
+        wide = wide_directions(residuals[distinct] if len(distinct) < m else residuals, basis, rng)
         basis = extended(basis, wide)
         cells = grouping(view(rows, residuals, basis), resolution, rng)
         if round_number == ROUNDS or not refine:
@@ -97,7 +97,8 @@ def filter_rows(
 
         averager = cells.averager(rows.dtype)
         means = averager @ rows
-        np.subtract(rows, means[cells.labels], out=residuals)
+        residuals = means[cells.labels]
+        np.subtract(rows, residuals, out=residuals)
         squares = np.square(residuals)
         squared_errors = averager.power(2) @ squares
         sizes = np.bincount(cells.labels)

@@ -36,9 +36,10 @@ class Cells(NamedTuple):
 
     def averager(self, dtype: type | np.dtype = float) -> sparse.csc_array:
         """The matrix that turns the rows into the cells' means."""
-        shares = self.weights / np.bincount(self.labels, self.weights)[self.labels]
+        totals = np.bincount(self.labels, self.weights)
+        shares = self.weights / totals[self.labels]
         one_in_each_column = np.arange(len(shares) + 1)
-        return sparse.csc_array((shares.astype(dtype), self.labels, one_in_each_column))
+        return sparse.csc_array((shares.astype(dtype), self.labels, one_in_each_column), (len(totals), len(shares)))
 
 # %% ../../nbs/fast/02_mixture.ipynb #67616652
 PRECISION = 1e-12  # of a squared length: a smaller variance is lost to rounding

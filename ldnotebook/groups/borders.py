@@ -165,7 +165,8 @@ def crossing_edges(borders: Borders, facing: np.ndarray, inside: np.ndarray) -> 
         rows, margins = depths(borders, side)
         depth[rows] = margins
         way += np.median(margins)
-    first, second = borders.edges.compress(np.not_equal(*inside[borders.edges]), axis=1)
+    sides = inside[borders.edges]
+    first, second = borders.edges[:, sides[0] != sides[1]]
     is_short = depth[first] + depth[second] <= way / 2
     return np.bincount(first[is_short], minlength=len(inside))
 
@@ -173,6 +174,9 @@ def crossing_edges(borders: Borders, facing: np.ndarray, inside: np.ndarray) -> 
 def may_be_curve(borders: Borders, ours: np.ndarray, facing: np.ndarray, rng: np.random.Generator) -> bool:
     """Whether our clusters may be a stretch of a curve or a sheet that the others carry on."""
     clustering = borders.clustering
+    if not borders.touch[np.ix_(ours, ~ours)].any():
+        return False
+
     inside = np.append(ours, False)[clustering.labels]
     sides = np.flatnonzero(inside), np.flatnonzero(~inside)
     own, others = (clustering.rounded.points[rows[draw_rows(len(rows), MEDIAN_ROWS, rng)]] for rows in sides)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.sampling import count_labels, rows_by_label
+from ..data.sampling import count_labels, rows_by_label, shared_rows
 from ..fast.cells import find_cells
 from ..fast.mixture import Cells, Resolution
 from .borders import LEVEL, Borders, Evidence, repeated_records, valley_around
@@ -110,13 +110,6 @@ def try_sets(
     return Tests(sets, pairs, sizes, p_values, widths, ordinary)
 
 # %% ../../nbs/groups/10_findings.ipynb #356413e0
-def shared_rows(first: np.ndarray, second: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """For each label of the `first` and each of the `second`, how many rows have both. The label -1 is left out."""
-    counts = np.zeros((shape[0] + 1, shape[1] + 1))
-    np.add.at(counts, (first, second), 1)
-    return counts[:-1, :-1]
-
-
 def find_groups(
     points: np.ndarray, cells: Cells, resolution: Resolution, evidence: Evidence, rng: np.random.Generator
 ) -> tuple[Clustering, Findings]:

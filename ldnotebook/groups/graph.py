@@ -11,10 +11,8 @@ from threading import Lock
 
 import numpy as np
 from scipy import sparse
-from sklearn.neighbors import NearestNeighbors
 
-from ..data.sampling import draw_rows
-from ..fast.cover import squared_distances
+from ..fast.cover import nearest_rows, squared_distances
 
 # %% auto #0
 __all__ = []
@@ -28,17 +26,17 @@ OVERLAP = 4  # landmarks at which each row can be found
 def neighbour_graph(points: np.ndarray, rng: np.random.Generator) -> sparse.csr_array:
     """A one from each row to each of its nearest neighbours."""
     m = len(points)
-    centred = points - np.median(points[draw_rows(m, LANDMARK_ROWS, rng)], axis=0)
-    landmarks = centred[rng.permutation(m)[: math.ceil(m / LANDMARK_ROWS)]]
-    nearest = np.argsort(squared_distances(centred, landmarks), axis=1)[:, :OVERLAP]
+    landmarks = points[rng.permutation(m)[: math.ceil(m / LANDMARK_ROWS)]]
+    listed_at = np.argsort(squared_distances(points, landmarks), axis=1)[:, :OVERLAP]
+    homes = listed_at[:, 0]
 
     edges = []
-    for landmark in np.unique(nearest[:, 0]):
-        own = np.flatnonzero(nearest[:, 0] == landmark)
-        around = np.nonzero(nearest == landmark)[0]
+    for landmark in np.unique(homes):
+        own = np.flatnonzero(homes == landmark)
+        around = np.nonzero(listed_at == landmark)[0]
         count = min(NEIGHBOURS + 1, math.isqrt(m) + 1, len(around))  # a row finds itself too
-        search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(centred[around])
-        neighbours = around[search.kneighbors(centred[own], return_distance=False)]
+        local = (points[around] - landmarks[landmark]).astype(np.float32)  # so near zero, single precision will do
+        neighbours = around[nearest_rows(local[np.searchsorted(around, own)], local, count)]
         edges.append([np.repeat(own, count), neighbours.ravel()])
     first, second = np.hstack(edges)
     others = first != second
@@ -70,7 +68,7 @@ NECK = 0.3  # cuts through an unbroken curve or sheet come to about a half
 
 
 def has_neck(mutual: sparse.csr_array, inside: np.ndarray, crossing: np.ndarray) -> bool:
-    """Whether far fewer edges cross a set's border than lead on from a layer behind it. `crossing` counts each row's."""
+    """Whether far fewer edges cross a set's border than lead on from a layer. `crossing` counts each row's."""
     layer = crossing > 0
     reached = layer.copy()
     widest = 2 * min(NEIGHBOURS, math.isqrt(len(inside)))  # even a chain has so many

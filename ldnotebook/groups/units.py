@@ -35,20 +35,21 @@ def originals(sketch: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """For each row, a row that stands for it and for its exact or near copies."""
     m = len(sketch)
     leaders = rng.permutation(m)[:LEADERS]
-    distances = squared_distances(sketch[leaders], sketch)
+    distances = squared_distances(sketch[leaders[:SOURCES]], sketch)
     rank = min(max(m // SOURCES, 2), m - 1)
-    unrelated = np.median(np.partition(distances[:SOURCES], rank, axis=1)[:, rank])
-    if unrelated <= np.finfo(np.float32).eps * np.median(distances[:SOURCES]):  # a coarse table repeats by chance
+    unrelated = np.median(np.partition(distances, rank, axis=1)[:, rank])
+    if unrelated <= np.finfo(np.float32).eps * np.median(distances):  # a coarse table repeats by chance
         return np.arange(m)
 
     keys = sketch @ rng.standard_normal(sketch.shape[1])
     _, first, same = np.unique(keys, return_index=True, return_inverse=True)
     sources = first[same]
-    near = distances < EDIT**2 * unrelated
-    clumps = np.flatnonzero(np.count_nonzero(near, axis=1) > 1)
-    around = np.count_nonzero(distances[clumps] < (2 * EDIT) ** 2 * unrelated, axis=1)
-    for clump in clumps[around <= CLEAR * near[clumps].sum(axis=1)]:
-        sources[near[clump]] = leaders[clump]
+    for some in np.array_split(leaders, LEADERS // SOURCES):
+        for leader, distances in zip(some, squared_distances(sketch[some], sketch), strict=True):
+            around = np.flatnonzero(distances < (2 * EDIT) ** 2 * unrelated)
+            near = around[distances[around] < EDIT**2 * unrelated]
+            if len(near) > 1 and len(around) <= CLEAR * len(near):
+                sources[near] = leader
     return sources
 
 # %% ../../nbs/groups/05_units.ipynb #08964e42

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.blocks import Table
+from ..data.blocks import Table, nonzero_counts
 from ..data.sampling import draw_rows
 from ..fast.marks import Moments, clear_of_noise
 from ..fast.reserves import farthest_first
@@ -49,9 +49,9 @@ def choose_units(
     tables = replace(table, counts=counts), replace(sample.table, counts=counts)
     baseline, doubt = resolve_baseline(settings["baseline"], *tables, summary, rng)
     if isinstance(found.preparation, Counts):
-        depth = np.median(sample.table.X.sum(axis=1, dtype=float)) / found.preparation.unit
+        depth = np.median(sample.table.X.sum(axis=1)) / found.preparation.unit
         steps = np.full(len(scale), FIRST_COUNT / math.sqrt(max(depth, 1)))
-        varies = (sample.table.X != 0).sum(axis=0) > 0
+        varies = nonzero_counts(sample.table.X) > 0
     else:
         steps = summary.step / scale
         varies = summary.deviation > 0

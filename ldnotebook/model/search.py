@@ -22,6 +22,7 @@ from ..prepare.embeddings import Embeddings
 from ..prepare.kinds import Preparation
 from ..prepare.measurements import Measurements, Records
 from ..prepare.parameters import is_word
+from ..sparse.directions import along
 from ..sparse.reduction import inlier_count
 
 # %% auto #0
@@ -69,7 +70,7 @@ class Search(NamedTuple):
 
     def points(self) -> np.ndarray:
         """The sampled rows along the directions that were wide."""
-        return (self.coordinates @ self.basis.astype(np.float32)).astype(float)
+        return along(self.coordinates, self.basis).astype(float)
 
 
 LEAST_CELL = 4  # rows: fewer have no spread to speak of

@@ -17,7 +17,7 @@ from scipy.special import stdtrit
 from ..data.blocks import Table, progress_bar
 from ..data.checks import check_count, dense
 from ..data.input import precision
-from ..data.sampling import draw_rows, generator
+from ..data.sampling import count_labels, draw_rows, generator, shared_rows
 from ..describe import answers
 from .estimator import ListDecodableMean, fit_of, table_of
 from .fitting import Known, fit_table
@@ -79,10 +79,9 @@ class Subsample:
 # %% ../../nbs/model/12_stability.ipynb #904213ac
 def overlaps(labels: np.ndarray, others: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """The Jaccard index of the rows of each of `labels` with those of each of `others`."""
-    both = np.zeros((shape[0] + 1, shape[1] + 1))  # the label -1 lands in the last row or column
-    np.add.at(both, (labels, others), 1)
-    either = both.sum(axis=1, keepdims=True) + both.sum(axis=0) - both
-    return (both / np.maximum(either, 1))[:-1, :-1]
+    both = shared_rows(labels, others, shape)
+    either = count_labels(labels, shape[0])[:, None] + count_labels(others, shape[1]) - both
+    return both / np.maximum(either, 1)
 
 
 class Marks(NamedTuple):

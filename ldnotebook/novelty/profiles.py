@@ -57,7 +57,8 @@ class Deviations:
     def farthest(self) -> np.ndarray:
         """The size of each row's largest among the `cells`."""
         if self.empty is None:
-            return np.maximum(self.cells.max(axis=1), -self.cells.min(axis=1))
+            rows = np.arange(len(self.cells))  # numpy finds the place of a row's maximum faster than its value
+            return np.maximum(self.cells[rows, self.cells.argmax(axis=1)], -self.cells[rows, self.cells.argmin(axis=1)])
         return per_row(np.maximum, self.cells, np.abs(self.cells.data), 0)
 
 
@@ -66,12 +67,8 @@ def sparse_deviations(block: Block, clusters: np.ndarray, centres: np.ndarray, w
     empty = -block.offset - centres
     empty *= weights
     notable = np.abs(empty) > NOTABLE
-    values = block.values
-    if notable.any():  # a sum would drop these zeros, and a change of format keeps them
-        stored = values.tocoo()
-        added = sparse.csr_array(notable)[clusters].tocoo()
-        cells = np.r_[stored.row, added.row], np.r_[stored.col, added.col]
-        values = sparse.csr_array((np.r_[stored.data, np.zeros(added.nnz)], cells), values.shape)
+    least = np.finfo(block.values.dtype).tiny  # a sum would drop a zero
+    values = block.values + sparse.csr_array(notable)[clusters] * least
     places = per_entry(values, clusters * values.shape[1]) + values.indices  # in the flattened `weights` and `empty`
     entries = values.data * weights.take(places) + empty.take(places)
     empty[notable] = 0

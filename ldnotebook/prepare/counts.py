@@ -76,6 +76,7 @@ def weighted_logs(counts: sparse.csr_array, rarity: np.ndarray) -> tuple[sparse.
 
 # %% ../../nbs/prepare/05_counts.ipynb #3009dc1e
 THINNING = 0.3  # the share of the counts that is kept, to see what depth does to a row
+SHALLOW = 0.25  # the quantile of depth at which a row counts as shallow
 DEEPEST = 1.5  # times the usual total: at 3, depths that span three decades still make a clump
 NEARLY_EMPTY = 0.25  # of the usual length: a shorter row has a few stray counts
 
@@ -93,14 +94,16 @@ def depth_cap(counts: sparse.csr_array, rarity: np.ndarray) -> float:
     return DEEPEST * max(float(np.median(counts.sum(axis=1)[full])), 1)
 
 
-def depth_trend(counts: sparse.csr_array, rarity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """How the rows' average direction would move if they were shallower."""
-    kept = in_blocks(
-        lambda part: rng.binomial(np.ceil(part.data).astype(np.int64), THINNING).astype(np.float32), counts
-    )
-    directions, lengths = weighted_logs(with_entries(counts, kept), rarity)
-    shallower = directions.sum(axis=0) / max(np.count_nonzero(lengths), 1)
-    return shallower - weighted_logs(counts, rarity)[0].mean(axis=0)
+def depth_trends(counts: sparse.csr_array, rarity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A line for each thinning: how it moves the rows' average direction. Widely spread depths get a second one."""
+    shallow, deep = np.quantile(counts.sum(axis=1), [SHALLOW, 1 - SHALLOW])
+    thinnings = 2 if shallow < THINNING * deep else 1
+    averages = []
+    for _ in range(thinnings + 1):
+        directions, lengths = weighted_logs(counts, rarity)
+        averages.append(directions.sum(axis=0) / max(np.count_nonzero(lengths), 1))
+        counts = with_entries(counts, rng.binomial(np.ceil(counts.data).astype(np.int64), THINNING).astype(np.float32))
+    return np.diff(averages, axis=0)
 
 # %% ../../nbs/prepare/05_counts.ipynb #1dcf5b53
 COMPONENTS = 30  # room for some twenty kinds of row; finer kinds are then parts of these
@@ -108,7 +111,6 @@ SPARE = 10  # further components, which take up what the subspace iteration has 
 POWER_STEPS = 3  # of that iteration
 TREND_ROWS = 4000  # show what depth does
 STRONGEST = 256  # columns whose single counts move a row the most
-SHALLOW = 0.25  # the quantile of the rows' lengths at which a count's step is measured
 
 
 def centred(rows: sparse.csr_array, mean: np.ndarray) -> LinearOperator:
@@ -184,16 +186,14 @@ class Counts(Components):
 
         directions = directions[full]
         mean = directions.sum(axis=0) / len(full)
-        components = principal_components(centred(directions, mean), COMPONENTS + SPARE, POWER_STEPS, rng)[0][
-            :, :COMPONENTS
-        ]
-
+        axes = principal_components(centred(directions, mean), COMPONENTS + SPARE, POWER_STEPS, rng)[0]
+        components = axes[:, :COMPONENTS]
         scores = centred(directions, mean) @ components
         del directions  # it is as large as the sample
 
-        depth = depth_trend(capped_counts(rows[some_of(full, TREND_ROWS, rng)], unit, deepest), rarity, rng)
-        if components.shape[1] > 1:
-            across_depth = null_space(depth[None] @ components)
+        trends = depth_trends(capped_counts(rows[some_of(full, TREND_ROWS, rng)], unit, deepest), rarity, rng)
+        if components.shape[1] > len(trends):
+            across_depth = null_space(trends @ components)
             components = (components @ across_depth).astype(np.float32)
             scores = scores @ across_depth
 

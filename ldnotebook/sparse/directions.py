@@ -57,7 +57,7 @@ def extended(basis: np.ndarray, directions: np.ndarray, least: float = NEW) -> n
     return np.column_stack([basis, outside @ (rotation[:, new] / np.sqrt(squares[new]))])
 
 
-PART_ROWS = 256  # are copied at a time, and stay in cache
+PART_ROWS = 128  # are copied at a time, and stay in cache
 
 
 def along(rows: np.ndarray, directions: np.ndarray) -> np.ndarray:
@@ -87,14 +87,14 @@ def standardise(residuals: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, n
     weights = row_weights(along_known, n) * (lengths > 2 * TINY)
     worth = 1 + np.sum(weights**2) ** 2 / (np.sum(weights**4) + TINY)
 
-    residuals *= (weights / lengths)[:, None].astype(residuals.dtype)
-    rows = residuals.astype(np.float32, copy=False)
+    factors = (weights / lengths).astype(residuals.dtype)
+    rows = (residuals * factors[:, None]).astype(np.float32, copy=False)
     offset = 1 / np.maximum(lengths, np.median(lengths))  # how a shift that all rows share shows in each
     explaining = np.column_stack([along_known, offset]) * weights[:, None]
     explained = extended(np.zeros((m, 0)), explaining, ROUNDING).astype(np.float32)
     loadings = explained.T @ rows
     for part in gen_batches(m, PART_ROWS):  # in parts, or the product would be one more copy of the rows
-        rows[part] -= explained[part] @ loadings
+        rows[part] -= explained[part].dot(loadings)
 
     reach = CLIP * np.sqrt(squared_lengths(rows.T) / m)
     np.minimum(rows, reach, out=rows)
@@ -138,7 +138,7 @@ def lone_columns(spreads: np.ndarray, loadings: np.ndarray) -> np.ndarray:
 
 
 def wide_directions(residuals: np.ndarray, known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Sparse directions in which `residuals` are wide, beyond the orthonormal `known` ones. Overwrites `residuals`."""
+    """Sparse directions in which `residuals` are wide, beyond the orthonormal `known` ones."""
     n = residuals.shape[1]
     rows, spreads, worth = standardise(residuals, known)
     scores = wide_scores(rows, worth, rng)
