@@ -83,7 +83,7 @@ class Comparisons:
         both, of_usual = self.compare(own)
 
         usual = self.totals.tally.usual
-        pieces = self.bins_of(~self.fit.groups.members.any(axis=0)) & ~usual
+        pieces = self.bins_of(self.fit.groups.members.sum(axis=0) == 0) & ~usual
         if not of_usual or not pieces @ rows:
             return both.p_values(misplaced)
         pull = self.totals.compare(pieces, True).gap * (pieces @ rows) / ((pieces | usual) @ rows)

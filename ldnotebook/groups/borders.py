@@ -141,8 +141,7 @@ def may_be_drift(borders: Borders, ours: np.ndarray, facing: np.ndarray) -> bool
     if borders.margins.separations[facing].min() >= LEAP:
         return False
     labels = borders.clustering.labels[borders.rows]
-    across = facing.any(axis=0)[labels]
-    others = borders.rows[across]
+    others = borders.rows[np.isin(labels, np.nonzero(facing)[1])]
     first, second = np.nonzero(facing)
     squared_distance = squared_lengths(borders.means[first] - borders.means[second]).min()
     for clock, (slow, _) in zip(borders.evidence.clocks, borders.variances, strict=True):
