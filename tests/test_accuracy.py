@@ -1,9 +1,12 @@
 """Clear groups of every kind are found about as well as by an oracle that knows the inliers."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 
 from ldnotebook import ListDecodableMean
+from ldnotebook.fast.mixture import Cells
 from ldnotebook.sparse.contamination import ADVERSARIES, NOISES, plant
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
@@ -99,3 +102,14 @@ def test_heavy_tails_are_at_most_a_wide_cluster_around_the_main_one():
     assert np.median([model.weights_[:2].sum() for model in models]) > 0.97
     assert np.median([np.abs(model.means_[0]).max() for model in models]) < 0.2
     assert np.median([len(model.means_) for model in models]) <= 2
+
+
+def test_a_cell_that_a_later_round_loses_stays_on_the_list():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((1000, 60))
+    X[:100, :4] += 4
+    rounds = [Cells.of((np.arange(1000) < 100).astype(int)), Cells.of(np.zeros(1000, int))]
+    lost = {"filter_rows": lambda *_: (np.eye(60)[:, 10:14], rounds), "column_cells": lambda *_: rounds[-1]}
+    with patch.multiple("ldnotebook.model.search", **lost):
+        model = ListDecodableMean(0.1, 4, baseline="zero", scale=None).fit(X)
+    assert np.linalg.norm(model.means_ - 4 * (np.arange(60) < 4), axis=1).min() < 0.5

@@ -8,12 +8,13 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..data.blocks import Table
-from ..data.sampling import rows_by_label
+from ..data.sampling import rows_by_label, shared_rows
 from ..fast.filter import column_cells, filter_rows
 from ..fast.mixture import Cells, Resolution
 from ..prepare.columns import Summary
@@ -66,11 +67,23 @@ class Search(NamedTuple):
     coordinates: np.ndarray  # of the sampled rows
     basis: np.ndarray
     cells: Cells
-    sets: list[np.ndarray]  # the rows of each cell, and of each cell along the widest columns alone
+    sets: list[np.ndarray]  # the rows of each cell, and of the other cells that were found on the way
 
     def points(self) -> np.ndarray:
         """The sampled rows along the directions that were wide."""
         return along(self.coordinates, self.basis).astype(float)
+
+
+SAME = 0.9  # of the rows of each: two cells that share so many have about one mean
+
+
+def unlike(cells: Cells, known: Cells) -> list[np.ndarray]:
+    """The rows of each of the `cells` that is none of the `known` ones."""
+    sizes = np.bincount(cells.labels)
+    known_sizes = np.bincount(known.labels)
+    shared = shared_rows(cells.labels, known.labels, (len(sizes), len(known_sizes)))
+    is_known = np.any(shared >= SAME * np.maximum(sizes[:, None], known_sizes), axis=1)
+    return list(compress(rows_by_label(cells.labels, len(sizes)), ~is_known))
 
 
 LEAST_CELL = 4  # rows: fewer have no spread to speak of
@@ -96,7 +109,8 @@ def search(
         if starts is not None:
             known = (preparation.coordinates(starts) - np.median(coordinates, axis=0)).T
 
-    basis, cells = filter_rows(coordinates, resolution, rng, known, settings["refine"])
-    partitions = cells, column_cells(coordinates, resolution, rng)
-    sets = [rows for part in partitions for rows in rows_by_label(part.labels, part.labels.max() + 1)]
+    basis, (*earlier, cells) = filter_rows(coordinates, resolution, rng, known, settings["refine"])
+    sets = rows_by_label(cells.labels, cells.labels.max() + 1)
+    for other in *earlier, column_cells(coordinates, resolution, rng):
+        sets += unlike(other, cells)
     return Search(preparation, scale, resolution, coordinates, basis, cells, sets)
