@@ -78,7 +78,7 @@ def filter_rows(
     known: np.ndarray | None = None,  # directions to start from, as columns
     refine: bool = True,  # whether to go on after the first cover
 ) -> tuple[np.ndarray, list[Cells]]:
-    """An orthonormal basis of the directions that were wide, and the rows' cells in each round."""
+    """An orthonormal basis of the directions that were wide, and the rows' cells in each round that showed something."""
     m, n = rows.shape
     grouping = find_cells if refine else rough_cells
     distinct = distinct_rows(rows, rng)
@@ -86,14 +86,13 @@ def filter_rows(
     if known is not None:
         basis = extended(basis, known)
     residuals = rows - median_row(rows, CENTRE_ROWS, rng)
-    rounds: list[Cells] = []
+    earlier: list[Cells] = []
     for round_number in range(1, ROUNDS + 1):
         if n <= FEW_COLUMNS or basis.shape[1] >= MOST_KNOWN * n:
-            return np.eye(n), [*rounds, grouping(rows.astype(float), resolution, rng)]
+            return np.eye(n), [*earlier, grouping(rows.astype(float), resolution, rng)]
         wide = wide_directions(residuals[distinct] if len(distinct) < m else residuals, basis, rng)
         basis = extended(basis, wide)
         cells = grouping(view(rows, residuals, basis), resolution, rng)
-        rounds.append(cells)
         if round_number == ROUNDS or not refine:
             break
 
@@ -112,8 +111,10 @@ def filter_rows(
         only_chance = basis.shape[1] <= round_number * LONE_COLUMNS
         if not is_new and not only_chance:
             break
+        if not only_chance:
+            earlier.append(cells)
         basis = extended(extended(basis, unseen), spiked)
-    return basis, rounds
+    return basis, [*earlier, cells]
 
 # %% ../../nbs/fast/05_filter.ipynb #9a1999ec
 HIDING_COLUMNS = 5  # in more, a round cloud is too thin to hide inliers that are much tighter
