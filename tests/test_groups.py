@@ -115,3 +115,19 @@ def test_a_kind_that_comes_all_the_time_is_claimed_in_spite_of_a_drift():
     rare = rng.random(2000) < 0.2
     X[rare, :5] += 4
     assert claimed(ListDecodableMean().fit(X), rare) > 0.95
+
+
+def bent_sheet(rng):
+    """Three factors, through a hundred hinges."""
+    return np.maximum(rng.normal(size=(1500, 3)) @ rng.normal(size=(3, 100)), 0) + rng.normal(0, 0.1, (1500, 100))
+
+
+def drift_beside_a_counter(rng):
+    drift = rng.normal(0, 0.2, (1500, 15)).cumsum(axis=0) + rng.standard_normal((1500, 15))
+    return np.column_stack([0.37 * np.arange(1500), drift])
+
+
+@pytest.mark.parametrize("draw", [bent_sheet, drift_beside_a_counter])
+def test_a_continuum_has_no_group(draw):
+    claims = sum(len(ListDecodableMean().fit(draw(np.random.default_rng(seed))).groups_) > 0 for seed in range(6))
+    assert claims <= 1  # one may be chance

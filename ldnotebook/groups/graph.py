@@ -63,8 +63,8 @@ def communities(graph: sparse.csr_array, rng: np.random.Generator) -> np.ndarray
             igraph.set_random_number_generator(random)
 
 # %% ../../nbs/groups/02_graph.ipynb #ed72c8eb
-LAYERS = 3  # steps from the border: by then a cloud has widened, and a curve has not bent much
-NECK = 0.3  # cuts through an unbroken curve or sheet come to about a half
+LAYERS = 5  # steps from the border: by then a cloud has widened, and a curve has not bent much
+NECK = 0.2  # the thinnest cuts that Leiden finds in an unbroken sheet come to about a quarter
 
 
 def has_neck(mutual: sparse.csr_array, inside: np.ndarray, crossing: np.ndarray) -> bool:

@@ -44,7 +44,7 @@ def originals(sketch: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     keys = sketch @ rng.standard_normal(sketch.shape[1])
     _, first, same = np.unique(keys, return_index=True, return_inverse=True)
     sources = first[same]
-    for some in np.array_split(leaders, LEADERS // SOURCES):
+    for some in np.array_split(leaders, math.isqrt(len(leaders))):  # all their distances would take much memory
         for leader, distances in zip(some, squared_distances(sketch[some], sketch), strict=True):
             around = np.flatnonzero(distances < (2 * EDIT) ** 2 * unrelated)
             near = around[distances[around] < EDIT**2 * unrelated]

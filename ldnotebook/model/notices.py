@@ -28,7 +28,7 @@ __all__ = []
 
 # %% ../../nbs/model/06_notices.ipynb #b7ee3465
 ENTRY_BYTES = 28  # for each searched entry: its coordinate, its residual and their working copies
-ROW_BYTES = 10_000  # for each sampled row: its costs in the cells, its distances to the leaders, and its edges
+ROW_BYTES = 10_000  # for each sampled row: its margins from the clusters, its distances to the leaders, and its edges
 COLUMN_BYTES = 200  # for each group that there is room for: the moments of its cells, and their working copies
 LABEL_BYTES = 40  # for each row of the table
 

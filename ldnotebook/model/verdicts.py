@@ -25,15 +25,18 @@ __all__ = []
 
 # %% ../../nbs/model/03_verdicts.ipynb #610320a8
 SURVEYED_ROWS = 100  # show a column's median, and whether it is sorted
+UNEVEN = 0.08  # of a column's range: sorted Gaussian noise strays twice as far from a straight line
 GRAIN = 0.4  # of a step: the least spread at which two neighbouring values do not pass for two groups
 
 
 def is_sorted(rows: np.ndarray) -> bool:
-    """Whether some column moves in most of these rows, and only ever one way."""
+    """Whether some column moves in most of these rows, only ever one way, and not evenly as a clock does."""
     changes = np.diff(rows, axis=0)
     rises = np.count_nonzero(changes > 0, axis=0)
     falls = np.count_nonzero(changes < 0, axis=0)
-    return bool(np.any((np.minimum(rises, falls) == 0) & (rises + falls > len(rows) / 2)))
+    one_way = rows[:, (np.minimum(rises, falls) == 0) & (rises + falls > len(rows) / 2)]
+    straight = np.linspace(one_way[0], one_way[-1], len(rows))
+    return bool(np.any(np.abs(one_way - straight) > UNEVEN * np.ptp(one_way, axis=0)))
 
 
 def ties_of(found: Search, sample: Sample) -> Ties:

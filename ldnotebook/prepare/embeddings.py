@@ -26,7 +26,7 @@ GAP = 1.5  # between two neighbouring variances: sampling alone leaves smaller o
 
 def gaps_only(variances: np.ndarray) -> np.ndarray:
     """Falling `variances` without their slow fall: the last is 1, and they rise from there only at the gaps."""
-    falls = np.append(variances[:-1] / variances[1:], 1)
+    falls = np.append(variances[:-1] / variances[1:], np.ones(1, variances.dtype))
     gaps = np.where(falls > GAP, falls, 1)
     return np.cumprod(gaps[::-1])[::-1]
 
