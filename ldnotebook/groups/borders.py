@@ -61,7 +61,9 @@ class Borders:
         labels = clustering.labels[rows]
         points = clustering.rounded.points[rows]
         ties = Ties(evidence.ties.steps @ clustering.rounded.whitening, evidence.ties.entries[rows])
-        margins = Margins.of(points, labels, ties, evidence.floor, rng)
+        means = Cells.of(labels).averager() @ points
+        residuals = points - means[labels]
+        margins = Margins.of(means, residuals, labels, ties, evidence.floor, rng)
 
         is_wider = margins.radii > 2 * margins.radii[:, None]
         halos = is_wider & (margins.distances < margins.radii) & (margins.separations < 2)
@@ -72,8 +74,7 @@ class Borders:
         touch = np.zeros((count, count), bool)
         touch[*clustering.labels[edges]] = True
         members = rows_by_label(labels, count)
-        means = Cells.of(labels).averager() @ points
-        variances = [slow_and_fast(points, labels, clock[rows]) for clock in evidence.clocks]
+        variances = [slow_and_fast(residuals, labels, clock[rows]) for clock in evidence.clocks]
         return cls(clustering, evidence, rows, members, margins, halos, edges, mutual, touch, means, variances)
 
 # %% ../../nbs/groups/09_borders.ipynb #4d3ec8ff

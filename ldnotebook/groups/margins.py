@@ -75,12 +75,18 @@ class Margins:
     radii: np.ndarray  # (L,) each cluster's root mean square, in all directions
 
     @classmethod
-    def of(cls, points: np.ndarray, labels: np.ndarray, ties: Ties, floor: float, rng: np.random.Generator) -> Margins:
-        """Every label must have rows. No variance is taken to be below `floor`."""
-        m = len(points)
+    def of(
+        cls,
+        means: np.ndarray,
+        residuals: np.ndarray,
+        labels: np.ndarray,
+        ties: Ties,
+        floor: float,
+        rng: np.random.Generator,
+    ) -> Margins:
+        """From the clusters' `means`, and each row's residual from its own. No variance is below `floor`."""
+        m = len(labels)
         averager = Cells.of(labels).averager()
-        means = averager @ points
-        residuals = points - means[labels]
         members = rows_by_label(labels, len(means))
         held = held_steps(ties.entries, members, rng)
         whitening = discriminating(residuals, ties.steps[2 * np.bincount(labels) @ held > m], floor)

@@ -10,7 +10,6 @@ import math
 import numpy as np
 
 from ..fast.cover import squared_distances
-from ..fast.mixture import Cells
 from ..sparse.directions import TINY, squared_lengths
 
 # %% auto #0
@@ -62,11 +61,10 @@ def isolation(sketch: np.ndarray, inside: np.ndarray, rng: np.random.Generator) 
     return float((1 + np.sum(nearest[~inside] >= np.median(nearest[inside]))) / (1 + np.sum(~inside)))
 
 # %% ../../nbs/groups/05_units.ipynb #2ca2edf9
-def slow_and_fast(points: np.ndarray, labels: np.ndarray, clock: np.ndarray) -> tuple[float, float]:
-    """The two parts of the variance within clusters, summed over all directions."""
+def slow_and_fast(residuals: np.ndarray, labels: np.ndarray, clock: np.ndarray) -> tuple[float, float]:
+    """The two parts of the variance of the rows' `residuals` from their clusters, summed over all directions."""
     order = np.lexsort((clock, labels))
-    steps = np.diff(points[order], axis=0)[np.diff(labels[order]) == 0]
-    residuals = points - (Cells.of(labels).averager() @ points)[labels]
+    steps = np.diff(residuals[order], axis=0)[np.diff(labels[order]) == 0]
     freedom = max(len(steps), 1)
     fast = squared_lengths(steps).sum() / 2 / freedom + TINY
     return max(squared_lengths(residuals).sum() / freedom - fast, 0), fast
