@@ -78,7 +78,7 @@ def filter_rows(
     known: np.ndarray | None = None,  # directions to start from, as columns
     refine: bool = True,  # whether to go on after the first cover
 ) -> tuple[np.ndarray, list[Cells]]:
-    """An orthonormal basis of the directions that were wide, and the rows' cells in each round that showed something."""
+    """An orthonormal basis of the directions that were wide, and the cells of each round that showed something."""
     m, n = rows.shape
     grouping = find_cells if refine else rough_cells
     distinct = distinct_rows(rows, rng)
