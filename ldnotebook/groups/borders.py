@@ -13,6 +13,7 @@ from scipy import sparse
 
 from ..data.sampling import count_labels, draw_rows, rows_by_label
 from ..fast.mixture import Cells
+from .clouds import FEWEST_ROWS
 from .clusters import Clustering
 from .graph import has_neck
 from .margins import Margins, Ties
@@ -97,6 +98,7 @@ def facing_pairs(borders: Borders, ours: np.ndarray) -> np.ndarray:
 # %% ../../nbs/groups/09_borders.ipynb #ddfd24d4
 LEVEL = 0.05  # the share of structureless tables in which a group may be claimed
 WORTH = 0.8  # of a row: at 1, an arc or a cloud with one factor gets a group in about a quarter of the tables
+WORTH_OF_FEW = 0.5  # on a side too small to show a shape, or the seed would decide whether it is claimed
 SHORT_STRETCH = 3  # rows: a file that is sorted by kind has such stretches
 
 
@@ -117,7 +119,7 @@ def valley_along(borders: Borders, facing: np.ndarray) -> Valley:
         return Valley()
     inside = depths(borders, facing)[1]
     outside = -depths(borders, facing.T)[1]
-    worth = WORTH
+    worth = WORTH if min(len(inside), len(outside)) >= FEWEST_ROWS else WORTH_OF_FEW
     for slow, fast in borders.variances:
         worth = min(worth, SHORT_STRETCH / (1 + 2 * slow / fast))
     return valley(inside, outside, worth)
