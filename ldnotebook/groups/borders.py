@@ -56,9 +56,11 @@ class Borders:
     @classmethod
     def of(cls, clustering: Clustering, evidence: Evidence, rng: np.random.Generator) -> Borders:
         """Every cluster must have rows."""
+        m = len(clustering.labels)
         count = clustering.labels.max() + 1
         held = np.flatnonzero(clustering.labels >= 0)
-        rows = held[np.unique(evidence.units[held] * count + clustering.labels[held], return_index=True)[1]]
+        unit_in_cluster = evidence.units[held] * count + clustering.labels[held]
+        rows = held[np.unique(unit_in_cluster, return_index=True)[1]]
         labels = clustering.labels[rows]
         points = clustering.rounded.points[rows]
         ties = Ties(evidence.ties.steps @ clustering.rounded.whitening, evidence.ties.entries[rows])
@@ -71,12 +73,22 @@ class Borders:
 
         edges = clustering.nodes[np.array((clustering.graph * clustering.graph.T).nonzero())]
         edges = edges[:, clustering.labels[edges].min(axis=0) >= 0]
-        mutual = sparse.csr_array((np.ones(edges.shape[1]), edges), (len(clustering.labels),) * 2)
+        mutual = sparse.csr_array((np.ones(edges.shape[1]), edges), (m, m))
         touch = np.zeros((count, count), bool)
         touch[*clustering.labels[edges]] = True
-        members = rows_by_label(labels, count)
-        variances = [slow_and_fast(residuals, labels, clock[rows]) for clock in evidence.clocks]
-        return cls(clustering, evidence, rows, members, margins, halos, edges, mutual, touch, means, variances)
+        return cls(
+            clustering=clustering,
+            evidence=evidence,
+            rows=rows,
+            members=rows_by_label(labels, count),
+            margins=margins,
+            halos=halos,
+            edges=edges,
+            mutual=mutual,
+            touch=touch,
+            means=means,
+            variances=[slow_and_fast(residuals, labels, clock[rows]) for clock in evidence.clocks],
+        )
 
 # %% ../../nbs/groups/09_borders.ipynb #4d3ec8ff
 SOLID = 4  # units: a cluster of fewer has no spread to measure
@@ -144,8 +156,8 @@ def may_be_drift(borders: Borders, ours: np.ndarray, facing: np.ndarray) -> bool
     if borders.margins.separations[facing].min() >= LEAP:
         return False
     labels = borders.clustering.labels[borders.rows]
-    others = borders.rows[np.isin(labels, np.nonzero(facing)[1])]
     first, second = np.nonzero(facing)
+    others = borders.rows[np.isin(labels, second)]
     squared_distance = squared_lengths(borders.means[first] - borders.means[second]).min()
     for clock, (slow, _) in zip(borders.evidence.clocks, borders.variances, strict=True):
         if squared_distance < STRIDES**2 * slow and keeps_to_periods(ours[labels], clock[borders.rows]):

@@ -64,6 +64,7 @@ def communities(graph: sparse.csr_array, rng: np.random.Generator) -> np.ndarray
 
 # %% ../../nbs/groups/02_graph.ipynb #ed72c8eb
 LAYERS = 5  # steps from the border: by then a cloud has widened, and a curve has not bent much
+CHAIN = 3  # times the neighbours: a layer counts as at least so wide, so that a trail of a few edges is a neck
 NECK = 0.2  # the thinnest cuts that Leiden finds in an unbroken sheet come to about a quarter
 
 
@@ -71,7 +72,7 @@ def has_neck(mutual: sparse.csr_array, inside: np.ndarray, crossing: np.ndarray)
     """Whether far fewer edges cross a set's border than lead on from a layer. `crossing` counts each row's."""
     layer = crossing > 0
     reached = layer.copy()
-    widest = 2 * min(NEIGHBOURS, math.isqrt(len(inside)))  # even a chain has so many
+    widest = CHAIN * min(NEIGHBOURS, math.isqrt(len(inside)))
     for _ in range(LAYERS):
         onward = (mutual @ layer) * ~reached
         widest = max(widest, onward[inside].sum(), onward[~inside].sum())
