@@ -174,3 +174,8 @@ def test_a_request_that_cannot_fit_is_refused_before_its_sample_is_held(monkeypa
         assert tracemalloc.get_traced_memory()[1] < X.nbytes / 2
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("seed", [6042, 6378], ids=["far offsets in the marked columns", "a cell cut along a tie"])
+def test_the_medians_do_not_become_the_baseline_of_sparse_inliers(seed):
+    assert attack(seed)[0] < CLOSE

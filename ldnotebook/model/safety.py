@@ -51,7 +51,8 @@ def possible_inliers(own: Search, sample: Sample, origin: np.ndarray, k: int, rn
     """Of the cells that could be inliers in the table's `own` units: large, and `k`-sparse against the `origin`."""
     large = [rows for rows in own.sets if 2 * len(rows) >= sample.half]
     cells = Moments.of(replace(sample.table, baseline=origin).block(), large, np.zeros(len(origin)), rng)
-    falling = np.sort(off_zero(cells), axis=1)[:, ::-1]
+    least = np.median(cells.variances, axis=1, keepdims=True) / UNEVEN**2
+    falling = np.sort(off_zero(replace(cells, variances=np.maximum(cells.variances, least))), axis=1)[:, ::-1]
     is_sparse = falling[:, k : 2 * k].sum(axis=1) <= FAR + 2 * k
     return Moments(cells.sizes[is_sparse], cells.means[is_sparse], cells.variances[is_sparse])
 
@@ -76,7 +77,8 @@ def safe_baseline(word: str, summary: Summary, possible: Moments, k: int) -> str
     """The `word` for the baseline, unless that could cost one of the `possible` inliers its marks."""
     if not len(possible.sizes) or k >= len(summary.median):
         return word
-    all_share_offsets = np.all(off_zero(possible)[:, summary.offset] > FAR)
+    at_median = np.abs(possible.means - summary.median) < np.abs(possible.means)
+    all_share_offsets = np.all((at_median & (off_zero(possible) > FAR))[:, summary.offset])
     return "offsets" if summary.offset.any() and all_share_offsets else "zero"
 
 # %% ../../nbs/model/02_safety.ipynb #e264a153
