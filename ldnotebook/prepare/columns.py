@@ -43,7 +43,7 @@ def tie_steps(ordered: np.ndarray) -> np.ndarray:
     # The step reaches half as many other rows as the tie holds, or half of all the others.
     distances = np.sort(np.abs(values - commonest[:, None]), axis=1)
     reached = ties + np.minimum(ties, m - ties) // 2
-    steps[tied] = distances[np.arange(len(tied)), np.minimum(reached, m - 1)]
+    steps[tied] = distances[np.arange(len(tied)), np.minimum(reached, m - 1).astype(int)]
     return steps
 
 # %% ../../nbs/prepare/02_columns.ipynb #1536c7ea
