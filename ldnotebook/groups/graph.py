@@ -19,8 +19,8 @@ __all__ = []
 
 # %% ../../nbs/groups/02_graph.ipynb #cb2d0552
 NEIGHBOURS = 15  # the usual number; a table of under 225 rows takes the root of its size
-LANDMARK_ROWS = 500  # for each landmark
-OVERLAP = 4  # landmarks at which each row can be found
+LANDMARK_ROWS = 500  # for each landmark: its rows then reach much farther than a row's neighbours do
+OVERLAP = 4  # landmarks that list each row, so that neighbours on two sides of a landmark's border still meet
 
 
 def neighbour_graph(points: np.ndarray, rng: np.random.Generator) -> sparse.csr_array:
@@ -35,7 +35,7 @@ def neighbour_graph(points: np.ndarray, rng: np.random.Generator) -> sparse.csr_
         own = np.flatnonzero(homes == landmark)
         around = np.nonzero(listed_at == landmark)[0]
         count = min(NEIGHBOURS + 1, math.isqrt(m) + 1, len(around))  # a row finds itself too
-        local = (points[around] - landmarks[landmark]).astype(np.float32)  # so near zero, single precision will do
+        local = (points[around] - landmarks[landmark]).astype(np.float32)
         neighbours = around[nearest_rows(local[np.searchsorted(around, own)], local, count)]
         edges.append([np.repeat(own, count), neighbours.ravel()])
     first, second = np.hstack(edges)
