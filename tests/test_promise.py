@@ -179,3 +179,16 @@ def test_a_request_that_cannot_fit_is_refused_before_its_sample_is_held(monkeypa
 @pytest.mark.parametrize("seed", [6042, 6378], ids=["far offsets in the marked columns", "a cell cut along a tie"])
 def test_the_medians_do_not_become_the_baseline_of_sparse_inliers(seed):
     assert attack(seed)[0] < CLOSE
+
+
+def test_outliers_that_form_cells_in_every_round_do_not_crowd_the_inliers_off_a_short_list():
+    assert attack(7037)[0] < CLOSE
+
+
+def test_groups_that_differ_along_quiet_directions_are_not_merged():
+    """The noise is correlated from column to column, so its wide directions fill the filter's view."""
+    for seed in range(6):
+        table = plant("decoys", m=2000, n=500, k=10, signal=1.8, noise="correlated", dtype=np.float32, seed=seed)
+        model = ListDecodableMean(0.1, 10).fit(table.X)
+        assert np.linalg.norm(model.means_ - table.mean, axis=1).min() < 1
+        assert len(model.groups_) >= 5

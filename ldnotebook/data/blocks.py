@@ -156,6 +156,10 @@ class Block:
         """The rows' products with each column of `directions`."""
         return self.values @ directions.astype(self.values.dtype) - self.offset @ directions
 
+    def nearness(self, centres: np.ndarray) -> np.ndarray:
+        """Of each row to each of the `centres`: half of what its squared distance is less than that from zero."""
+        return self.project(centres.T) - np.sum(centres**2, axis=1) / 2
+
     def squared_lengths(self, columns: Any = slice(None)) -> np.ndarray:
         """Of each row, in some columns."""
         values = self.values[:, columns]

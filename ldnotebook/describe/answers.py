@@ -16,7 +16,6 @@ from ..data.sampling import count_labels
 from .summary import named
 from ..novelty.surprises import surprises
 from ..novelty.typicality import Typicality
-from ..sparse.directions import squared_lengths
 from ..storage.result import Fit
 
 # %% auto #0
@@ -91,8 +90,7 @@ def typicalities(fit: Fit, table: Table) -> np.ndarray:
 
 def distances(fit: Fit, table: Table) -> np.ndarray:
     """Of each row, to each candidate. A row that had no value at all has none."""
-    squares = table.map(lambda block: block.squared_lengths()[:, None] - 2 * block.project(fit.shifts.T))
-    squares += squared_lengths(fit.shifts)
+    squares = table.map(lambda block: block.squared_lengths()[:, None] - 2 * block.nearness(fit.shifts))
     if table.void is not None:
         squares[table.void] = np.nan
     return np.sqrt(np.maximum(squares, 0))

@@ -10,6 +10,7 @@ from scipy.special import entr
 
 from .cover import squared_distances
 from .mixture import Cells, Mixture, Resolution, regroup, renumbered
+from ..sparse.directions import TINY, squared_lengths
 
 # %% auto #0
 __all__ = []
@@ -37,27 +38,47 @@ def merging_costs(mixture: Mixture) -> np.ndarray:
     np.fill_diagonal(costs, np.inf)
     return costs
 
+# %% ../../nbs/fast/03_merge.ipynb #46400a39
+def costs_along_lines(
+    points: np.ndarray, cells: Cells, mixture: Mixture, partners: np.ndarray, floor: float
+) -> np.ndarray:
+    """For each cell, the cost of merging with its partner, if their rows are seen along the line between their means."""
+    lines = mixture.means - mixture.means[partners]
+    squares = squared_lengths(lines) + TINY
+    along = np.einsum("ij,ij->i", points - mixture.means[cells.labels], lines[cells.labels])
+    variances = np.maximum(cells.averager() @ along**2 / squares, floor + TINY)
+
+    by_chance = points.shape[1] * mixture.variances / mixture.sizes
+    distances = np.sqrt(np.maximum(squares - by_chance - by_chance[partners], 0))
+    numbers = np.arange(len(partners))
+    places = distances * (numbers < partners)  # the second of each pair stands at zero
+    return merging_costs(Mixture(mixture.sizes, places[:, None], variances))[numbers, partners]
+
 # %% ../../nbs/fast/03_merge.ipynb #95006bc2
 SETTLING = 2  # steps of regrouping, where most rows are in the right cell already
 
 
-def mergers(costs: np.ndarray) -> np.ndarray:
-    """Each cell's new label. The cheapest pairs merge first, and no cell merges twice."""
-    into = np.arange(len(costs))
-    free = np.ones(len(costs), bool)
+def pair_up(costs: np.ndarray) -> np.ndarray:
+    """Each cell's partner, or the cell itself. The cheapest pairs come first."""
+    partners = np.arange(len(costs))
     cheapest = costs.min(axis=1)
     for cell in np.argsort(cheapest)[: np.count_nonzero(cheapest < 0)]:
-        partner = costs[cell].argmin()
-        if free[cell] and free[partner]:
-            into[partner] = cell
-            free[[cell, partner]] = False
-    return renumbered(into)
+        other = costs[cell].argmin()
+        if partners[cell] == cell and partners[other] == other:
+            partners[[cell, other]] = other, cell
+    return partners
 
 
 def merge(lifted: np.ndarray, cells: Cells, resolution: Resolution) -> Cells:
     """Merge and regroup, until all cells differ."""
     while True:
-        into = mergers(merging_costs(Mixture.of(lifted, cells, resolution.floor)))
-        if into.max() + 1 == len(into):
+        mixture = Mixture.of(lifted, cells, resolution.floor)
+        partners = pair_up(merging_costs(mixture))
+        numbers = np.arange(len(partners))
+        is_small = np.minimum(mixture.sizes, mixture.sizes[partners]) < resolution.size
+        on_the_line = costs_along_lines(lifted[:, :-2], cells, mixture, partners, resolution.floor)
+        merges = (partners != numbers) & (is_small | (on_the_line < 0))
+        if not merges.any():
             return cells
+        into = renumbered(np.where(merges, np.minimum(numbers, partners), numbers))
         cells = regroup(lifted, Cells(into[cells.labels], cells.weights), resolution, SETTLING)

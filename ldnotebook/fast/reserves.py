@@ -14,7 +14,7 @@ __all__ = []
 
 # %% ../../nbs/fast/07_reserves.ipynb #e1bf9c38
 NEAR = 0.5  # noise units: a candidate this near to a cell stands for it
-FAR = 5  # noise units: a candidate so far off is of no use to a cell, so beyond this only the cell's size matters
+FAR = 2  # noise units: a candidate so far off is of little use to a cell, so beyond this only the cell's rows matter
 LEAST_NOISE = 1e-120  # stands in for a noise of zero, and is far below the unit of any table
 
 
@@ -33,13 +33,16 @@ def noise_distances(shifts: np.ndarray, noises: np.ndarray, targets: np.ndarray)
 def farthest_first(
     shifts: np.ndarray,  # of the cells
     noises: np.ndarray,  # for each cell and column
-    fullness: np.ndarray,  # how much each cell counts, from 0 to 1
+    sizes: np.ndarray,  # of the cells, in groups
+    votes: np.ndarray,  # likewise
     listed: np.ndarray,  # the shifts that are on the list already
     room: int,
 ) -> list[int]:
     """Up to `room` cells that the list needs, the most needed first."""
     distances = noise_distances(shifts, noises, np.vstack([shifts, listed]))
     away = distances[:, len(shifts) :].min(axis=1, initial=FAR)
+    support = votes @ np.maximum(1 - distances[:, : len(shifts)] / FAR, 0)
+    fullness = np.minimum(sizes, 1) * np.minimum(support, 1)
     chosen: list[int] = []
     while len(chosen) < room:
         needs = away * fullness * (away > NEAR)

@@ -63,19 +63,28 @@ def communities(graph: sparse.csr_array, rng: np.random.Generator) -> np.ndarray
             igraph.set_random_number_generator(random)
 
 # %% ../../nbs/groups/02_graph.ipynb #ed72c8eb
-LAYERS = 5  # steps from the border: by then a cloud has widened, and a curve has not bent much
+LAYERS = 5  # steps out of a set: by then a cloud has widened, and a curve has not bent much
 CHAIN = 3  # times the neighbours: a layer counts as at least so wide, so that a trail of a few edges is a neck
 NECK = 0.2  # the thinnest cuts that Leiden finds in an unbroken sheet come to about a quarter
 
 
+def widest_layer(mutual: sparse.csr_array, border: np.ndarray, side: np.ndarray, steps: int) -> float:
+    """The most edges that lead on from a layer, in so many `steps` from the `border` into the rows of one `side`."""
+    layer = border
+    ahead = side & ~border
+    widest = 0.0
+    while steps and layer.any():
+        onward = (mutual @ layer) * ahead
+        widest = max(widest, onward.sum())
+        layer = onward > 0
+        ahead &= ~layer
+        steps -= 1
+    return widest
+
+
 def has_neck(mutual: sparse.csr_array, inside: np.ndarray, crossing: np.ndarray) -> bool:
     """Whether far fewer edges cross a set's border than lead on from a layer. `crossing` counts each row's."""
-    layer = crossing > 0
-    reached = layer.copy()
-    widest = CHAIN * min(NEIGHBOURS, math.isqrt(len(inside)))
-    for _ in range(LAYERS):
-        onward = (mutual @ layer) * ~reached
-        widest = max(widest, onward[inside].sum(), onward[~inside].sum())
-        layer = onward > 0
-        reached |= layer
-    return bool(crossing[inside].sum() <= NECK * widest)
+    inwards = widest_layer(mutual, crossing > 0, inside, len(inside))
+    outwards = widest_layer(mutual, crossing > 0, ~inside, LAYERS)
+    least = CHAIN * min(NEIGHBOURS, math.isqrt(len(inside)))
+    return bool(crossing[inside].sum() <= NECK * max(inwards, outwards, least))

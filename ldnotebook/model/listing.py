@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.blocks import Table, nonzero_counts
-from ..data.sampling import draw_rows
+from ..data.sampling import count_labels, draw_rows
 from ..fast.marks import Moments, clear_of_noise
 from ..fast.reserves import farthest_first
 from .search import Sample, Search
@@ -75,6 +75,7 @@ class Applicants(NamedTuple):
     spreads: np.ndarray
     noises: np.ndarray  # for each column: the spread in the units in which the rows were found
     sizes: np.ndarray
+    votes: np.ndarray  # the rows that are nearer to it than to any other
 
 
 def applicants_of(moments: Moments, columns: Columns, k: int, unit: np.ndarray | float = 1.0) -> Applicants:
@@ -84,10 +85,19 @@ def applicants_of(moments: Moments, columns: Columns, k: int, unit: np.ndarray |
     shifts = truncate(moments.means * clear, k) * unit
     spreads = Moments(moments.sizes, moments.means, moments.variances * unit**2).spreads(columns.varies)
     noises = np.outer(moments.spreads(columns.varies), np.broadcast_to(unit, len(columns.varies)))
-    return Applicants(shifts, spreads, noises, moments.sizes)
+    return Applicants(shifts, spreads, noises, moments.sizes, moments.sizes)
 
 # %% ../../nbs/model/05_listing.ipynb #75489016
 CELL_ROWS = 300  # give a cell's mean to a seventeenth of its noise
+VOTERS = 25  # of each half of a group: a group's votes are then known to a seventh
+
+
+def count_votes(sample: Table, shifts: np.ndarray, half: int, rng: np.random.Generator) -> np.ndarray:
+    """About how many of the sampled rows are nearest to each of the `shifts`, and one more, so that none has no say."""
+    m = sample.X.shape[0]
+    voters = draw_rows(m, VOTERS * m // half, rng)
+    nearest = replace(sample.take(voters), double=True).map(lambda block: block.nearness(shifts).argmax(axis=1))
+    return 1 + count_labels(nearest, len(shifts)) * m / len(voters)
 
 
 def cell_applicants(
@@ -96,12 +106,14 @@ def cell_applicants(
     """The cells with an eighth of a group or more, each judged in the units in which it was found."""
     parts = []
     for found in searches:
-        block = replace(units.on(sample.table), scale=found.scale).block()
+        table = replace(units.on(sample.table), scale=found.scale)
+        unit = found.scale / units.scale
         sets = [rows for rows in found.sets if 4 * len(rows) >= sample.half]
         some = [rows[draw_rows(len(rows), CELL_ROWS, rng)] for rows in sets]
-        moments = Moments.of(block, some, columns.steps * units.counts, rng)
-        applicants = applicants_of(moments, columns, k, found.scale / units.scale)
-        parts.append(applicants._replace(sizes=np.array([len(rows) for rows in sets])))
+        moments = Moments.of(table.block(), some, columns.steps * units.counts, rng)
+        applicants = applicants_of(moments, columns, k, unit)
+        votes = count_votes(table, applicants.shifts / unit, sample.half, rng)
+        parts.append(applicants._replace(sizes=np.array([len(rows) for rows in sets]), votes=votes))
     return Applicants(*map(np.concatenate, zip(*parts, strict=True)))
 
 # %% ../../nbs/model/05_listing.ipynb #6e807c10
@@ -137,9 +149,11 @@ def make_list(clusters: Applicants, cells: Applicants, half: int, request: Reque
     by_size = np.argsort(-clusters.sizes, kind="stable")
     listed, left_out = np.split(by_size[wanted[by_size]], [request.limit])
 
-    fullness = np.minimum(cells.sizes / (2 * half), 1) ** 2 * is_narrow(cells, request.sigma)
+    sizes = cells.sizes / (2 * half) * is_narrow(cells, request.sigma)
     room = request.limit - len(listed)
-    reserves = farthest_first(cells.shifts, cells.noises, fullness, clusters.shifts[listed], room)
+    reserves = farthest_first(
+        cells.shifts, cells.noises, sizes, cells.votes / (2 * half), clusters.shifts[listed], room
+    )
     shifts = np.concatenate([clusters.shifts[listed], cells.shifts[reserves]])
     spreads = np.concatenate([clusters.spreads[listed], cells.spreads[reserves]])
     missed = int(np.sum(clusters.sizes[left_out] >= request.half))

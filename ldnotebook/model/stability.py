@@ -113,7 +113,7 @@ def blind_members(refit: Fit, candidate: int, columns: np.ndarray, table: Table)
     rivals = np.flatnonzero(refit.rows)
     shifts = np.vstack([refit.shifts[candidate], refit.shifts[rivals], np.zeros(refit.shifts.shape[1])])
     block = table.block()
-    nearness = block.project(shifts.T) - np.sum(shifts**2, axis=1) / 2  # the larger, the nearer a row is to a shift
+    nearness = block.nearness(shifts)
     members = []
     for column, values in zip(columns, block.dense(columns).T, strict=True):
         blind = nearness - (values[:, None] - shifts[:, column] / 2) * shifts[:, column]

@@ -66,26 +66,30 @@ def tail_spans(ordered: np.ndarray) -> np.ndarray:
     return np.abs(np.diff(both_ends)).min(axis=(1, 2))
 
 
+def deviations_of(departures: np.ndarray, least: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of sorted `departures`: its deviation, and how many exceed the `least` that counts."""
+    n, m = departures.shape
+    moved = np.count_nonzero(departures > least.astype(departures.dtype)[:, None], axis=1)
+    usual_departure = departures[np.arange(n), m - 1 - moved // 2]
+    deviation = np.maximum(middle_of(departures, departures.dtype) / QUARTILE, usual_departure / 2)
+    return deviation * (moved > 0), moved
+
+
 def describe_columns(rows: np.ndarray, precision: np.ndarray) -> list[np.ndarray]:
     """The fields of a `Summary`, for the columns of an array."""
-    m, n = rows.shape
-    dtype = rows.dtype
     ordered = np.sort(rows.T.copy(), axis=1)
     median = middle_of(ordered)
-    departures = np.abs(ordered - median.astype(dtype)[:, None])
+    departures = np.abs(ordered - median.astype(rows.dtype)[:, None])
     offset = (np.mean(np.abs(ordered) < departures, axis=1) < OFFSET) & (median != 0)
     departures.sort(axis=1)
-    moved = np.count_nonzero(departures > rounding(median, precision).astype(dtype)[:, None], axis=1)
-    varies = moved > 0
-    usual_departure = departures[np.arange(n), m - 1 - moved // 2]
-    deviation = np.maximum(middle_of(departures, dtype) / QUARTILE, usual_departure / 2) * varies
+    deviation, moved = deviations_of(departures, rounding(median, precision))
 
     tails = tail_spans(ordered)
-    spike = (tails > SPIKE * deviation) & varies
-    deviation = np.where(spike, tails, deviation)
-    step = np.where(spike, tails, tie_steps(ordered)) * varies
-    ties = np.where(spike, 1 / 2, 1 - moved / m)
-    return [median, deviation, step, ties, offset]
+    spike = (tails > SPIKE * deviation) & (moved > 0)
+    jitter = np.sqrt(tails[spike]) * np.sqrt(deviation[spike])  # halfway between the two, in decades
+    deviation[spike], moved[spike] = deviations_of(departures[spike], jitter)
+    step = np.where(spike, 2 * deviation, tie_steps(ordered)) * (moved > 0)
+    return [median, deviation, step, 1 - moved / len(rows), offset]
 
 # %% ../../nbs/prepare/02_columns.ipynb #b31f6423
 RARE = 0.25  # of the rows: a column that fewer fill is described by its entries alone, and is never made dense
