@@ -14,7 +14,7 @@ from ..fast.cells import find_cells
 from ..fast.cover import squared_distances
 from ..fast.merge import merge
 from ..fast.mixture import Cells, Resolution, lift
-from ..sparse.directions import EDGE_MARGIN, TINY, noise_edge, squared_lengths
+from ..sparse.directions import TINY, noise_edge, squared_lengths
 
 # %% auto #0
 __all__ = []
@@ -43,7 +43,7 @@ def whitener(points: np.ndarray, cells: Cells, floor: float) -> np.ndarray:
 LEAST_SHARE = 0.03  # of the rows: a smaller round cell may be a chance part of something larger
 FEWEST_ROWS = 30  # fewer show no shape
 ISOLATED = 4.5  # of a cell's widest deviations, to the next mean: the tiles of an even sheet are nearer
-STRETCH = 1.4  # times the usual variance: a graph could not follow so slight a stretch, however many rows show it
+ROUND = 1.2  # times the edge of noise: at 1.05, the graph cuts a plain group of 200 rows in some tables
 
 
 def find_clouds(points: np.ndarray, cells: Cells, resolution: Resolution) -> np.ndarray:
@@ -61,8 +61,8 @@ def find_clouds(points: np.ndarray, cells: Cells, resolution: Resolution) -> np.
         variances = np.maximum(np.linalg.eigvalsh(gram) / len(rows), resolution.floor + TINY)
         usual = (variances.sum() + resolution.floor * (d - len(variances))) / d
         edge = noise_edge(len(rows), d)
-        is_round = variances[-1] <= max(EDGE_MARGIN * edge, STRETCH) * usual
-        is_large = len(rows) >= max(LEAST_SHARE * m, d)
+        is_round = variances[-1] <= ROUND * edge * usual
+        is_large = len(rows) >= max(LEAST_SHARE * m, 2 * d, 2 * FEWEST_ROWS)
         is_isolated = gaps[cell].min() >= ISOLATED**2 * variances[-1] / np.sqrt(edge)
         if is_round and (is_large or is_isolated):
             clouds[rows] = clouds.max() + 1
