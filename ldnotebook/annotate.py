@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 from scipy.cluster import hierarchy
 
+from .data.arrays import dense
 from .data.blocks import Table
-from .data.checks import as_pandas, dense, is_anndata
+from .data.checks import as_pandas, is_anndata
 from .data.input import as_rows, as_table
 from .describe.markers import Comparisons
 from .model.estimator import ListDecodableMean, fit_of, table_of

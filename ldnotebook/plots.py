@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from .data.blocks import Block, Table
-from .data.sampling import draw_rows
+from .data.sampling import some_of
 from .describe import answers
 from .describe.summary import column_names
 from .model.estimator import ListDecodableMean, fit_of, table_of
@@ -163,7 +163,7 @@ def parting_shift(table: Table, shift: pd.Series, inside: np.ndarray) -> pd.Seri
     marks = shift[shift != 0]
     if min(*map(len, sides), len(marks)) < 2:
         return shift
-    rows = np.sort(np.concatenate([side[draw_rows(len(side), _LINE_ROWS, rng)] for side in sides]))
+    rows = np.sort(np.concatenate([some_of(side, _LINE_ROWS, rng) for side in sides]))
     own = inside[rows]
     Z = table.take(rows).block().dense(marks.index.to_numpy(int)).astype(float)
     Z = Z.clip(*np.quantile(Z, [_TRIM, 1 - _TRIM], axis=0))

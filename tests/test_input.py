@@ -14,7 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from ldnotebook.data.checks import dense, real_matrix
+from ldnotebook.data.arrays import dense
+from ldnotebook.data.checks import real_matrix
 from ldnotebook.data.input import as_rows, as_table, precision
 
 X, NAMES = np.array([[1.0, 0, 3], [0, 5, 6]]), ["a", "b", "c"]

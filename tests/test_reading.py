@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 from ldnotebook.cli.flags import command_line_text
-from ldnotebook.data.checks import dense
+from ldnotebook.data.arrays import dense
 from ldnotebook.tables import handle_missing, read_like, read_matching, read_table, reading_record
 
 pytestmark = [pytest.mark.usefixtures("scratch"), pytest.mark.filterwarnings("ignore::UserWarning")]

@@ -17,7 +17,8 @@ import pandas as pd
 
 from .flags import COLUMNS, FORMAT, MODEL, given, shell_text, words
 from .labels import label_columns
-from ..data.checks import dense
+from ..data.arrays import dense
+from ..data.messages import listed, warn
 from ..data.times import read_times
 from ..model.checking import fit_clusters
 from ..model.estimator import ListDecodableMean
@@ -28,7 +29,6 @@ from ..report.terminal import candidate_table, screen
 from ..tables import handle_missing, read_matching, read_table
 from ..tables.cells import composed
 from ..tables.missing import find_gaps
-from ..tables.options import listed, warn
 from ..tables.read import FileTable
 
 # %% auto #0

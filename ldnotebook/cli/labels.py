@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..data.messages import listed, warn
 from ..data.times import date_readings, read_times
 from ..tables.cells import numbers, spelled
 from ..tables.columns import counts_time, note_spellings, whole_code
-from ..tables.options import Format, listed, warn
+from ..tables.options import Format
 from ..tables.read import FileTable
 
 # %% auto #0

@@ -17,6 +17,7 @@ from scipy.special import bdtrc
 from .flags import FORMAT, given
 from .labels import complete_column
 from ..data.blocks import Table
+from ..data.messages import warn
 from ..describe.answers import assess
 from ..model.estimator import ListDecodableMean, fit_of, load_model, table_of
 from ..report.files import csv_text, restore
@@ -26,7 +27,6 @@ from ..report.results import identifier_notices, label_table
 from ..storage.result import Fit
 from ..tables import handle_missing, read_like
 from ..tables.missing import find_gaps, matrix, without_void_rows
-from ..tables.options import warn
 from ..tables.read import FileTable, Reading
 
 # %% auto #0

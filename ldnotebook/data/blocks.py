@@ -5,7 +5,6 @@
 # %% ../../nbs/data/01_blocks.ipynb #dc6d5dff
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,81 +12,14 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from tqdm import tqdm
 
+from .arrays import divided, entries_of, in_blocks, is_dask, row_slices, stacked, with_entries
 from .memory import free_memory
+from .messages import progress_bar
 from .threads import in_parallel
 
 # %% auto #0
 __all__ = []
-
-# %% ../../nbs/data/01_blocks.ipynb #2d3effa4
-def entries_of(rows: Any) -> np.ndarray:
-    """An array itself, or the entries that a sparse matrix stores."""
-    return rows.data if sparse.issparse(rows) else rows
-
-
-def with_entries(rows: Any, entries: np.ndarray) -> sparse.csr_array:
-    """A CSR array with other `entries` in the same places."""
-    return sparse.csr_array((entries, rows.indices, rows.indptr), rows.shape)
-
-
-def per_entry(rows: sparse.csr_array, values: np.ndarray) -> np.ndarray:
-    """Each row's value, once for each entry that it stores."""
-    return np.repeat(values, np.diff(rows.indptr))
-
-
-def per_row(reduction: np.ufunc, rows: sparse.csr_array, entries: np.ndarray, neutral: float) -> np.ndarray:
-    """A `reduction`, such as the minimum, of each row's stored `entries`. An empty row gives the `neutral` value."""
-    stores = np.diff(rows.indptr) > 0
-    results = np.full(len(stores), neutral, entries.dtype)
-    results[stores] = reduction.reduceat(entries, rows.indptr[:-1][stores])
-    return results
-
-
-def divided(rows: Any, divisors: np.ndarray) -> Any:
-    """A copy of an array or a CSR array, with each row over its divisor. A divisor of zero counts as one."""
-    divisors = np.where(divisors > 0, divisors, np.ones_like(divisors))
-    if not sparse.issparse(rows):
-        return rows / divisors[:, None]
-    entries = per_entry(rows, divisors)
-    return with_entries(rows, np.divide(rows.data, entries, out=entries))
-
-
-def is_dask(X: object) -> bool:
-    """Whether `X` is a Dask array, without importing Dask."""
-    return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
-
-# %% ../../nbs/data/01_blocks.ipynb #f7b89de4
-_BLOCK_ENTRIES = 2**20  # 4 MB in float32: it stays in cache between products, yet outweighs Python's overhead
-_BLOCK_ROWS = 128, 2**13  # fewer would not outweigh the block's column sums, and more would make its results large
-
-
-def rows_holding(X: Any, entries: int) -> int:
-    """How many rows of `X` store about so many `entries`."""
-    return entries * X.shape[0] // max(X.size, 1)
-
-
-def row_slices(X: Any) -> list[slice]:
-    """The rows of each block of `X`."""
-    step = int(np.clip(rows_holding(X, _BLOCK_ENTRIES), *_BLOCK_ROWS))
-    return [slice(start, start + step) for start in range(0, X.shape[0], step)]
-
-
-def stacked(parts: Sequence[Any]) -> Any:
-    """Arrays, or sparse arrays, one below the other."""
-    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
-
-
-def in_blocks(work: Callable[[Any], Any], rows: Any) -> Any:
-    """`work(rows)`, if it treats each row by itself."""
-    parts = row_slices(rows)
-    return stacked([work(rows[part]) for part in parts]) if len(parts) > 1 else work(rows)
-
-
-def nonzero_counts(rows: Any) -> np.ndarray:
-    """How many of the `rows` fill each column."""
-    return sum((rows[part] != 0).sum(axis=0, dtype=np.int16).astype(int) for part in row_slices(rows))  # type: ignore[return-value]
 
 # %% ../../nbs/data/01_blocks.ipynb #e8393265
 def root_shares(rows: Any, table: Table, start: int) -> tuple[Any, np.ndarray]:
@@ -175,16 +107,6 @@ class Block:
         return part.toarray() - self.offset[columns].astype(part.dtype) if sparse.issparse(part) else part
 
 # %% ../../nbs/data/01_blocks.ipynb #30149fd0
-_QUIET_SECONDS = 2  # shorter work shows no bar, unless one is asked for
-
-
-def progress_bar(progress: bool | None, **options: Any) -> tqdm:
-    """A bar if `progress`; for None, only on long work in a terminal or notebook."""
-    watched = sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    shown = sys.stderr and (watched if progress is None else progress)
-    return tqdm(disable=not shown, delay=0 if progress else _QUIET_SECONDS, leave=False, **options)
-
-
 Visit = Callable[[Block], tuple[np.ndarray, Any]]
 
 

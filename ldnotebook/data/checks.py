@@ -5,9 +5,7 @@
 # %% ../../nbs/data/02_checks.ipynb #09e39011
 from __future__ import annotations
 
-import inspect
 import sys
-import warnings
 from collections.abc import Sequence
 from copy import copy
 from decimal import Decimal
@@ -21,7 +19,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from .blocks import is_dask
+from .arrays import dense, is_dask
 
 # %% auto #0
 __all__ = []
@@ -48,18 +46,6 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
     """Refuse an argument that is not a whole number of at least `least`."""
     if not isinstance(value, Integral) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
-
-
-def warn(text: str) -> None:
-    """Give a warning, unless `text` is empty. It points at the line that called into the package."""
-    if not text:
-        return
-    level = 1
-    frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith("ldnotebook."):
-        level += 1
-        frame = frame.f_back
-    warnings.warn(text, stacklevel=level)
 
 
 def checked_csr(X: Any, name: str = "X") -> sparse.csr_array:
@@ -260,8 +246,3 @@ def real_matrix(X: Any, name: str = "X") -> np.ndarray:
         j = int(finite.argmin())
         raise ValueError(f"column {names[j] if names else j!r} contains NaN or infinity")
     return values
-
-
-def dense(X: Any) -> np.ndarray:
-    """A matrix in memory, sparse or not, as an array."""
-    return np.asarray(X.toarray() if sparse.issparse(X) else X)

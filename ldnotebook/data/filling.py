@@ -15,9 +15,10 @@ from scipy import sparse
 from sklearn.metrics.pairwise import nan_euclidean_distances
 from sklearn.preprocessing import normalize
 
-from .blocks import BlankCell, Table, is_dask
-from .checks import dense
+from .arrays import dense, is_dask
+from .blocks import BlankCell, Table
 from .memory import free_memory
+from .messages import counted
 
 # %% auto #0
 __all__ = []
@@ -208,6 +209,11 @@ def _refuse_unfillable(table: Table, rows: np.ndarray, columns: np.ndarray, fitt
         )
 
 
+def missing_cells(rows: np.ndarray, m: int) -> str:
+    """Such as "5 missing cells in 3 of 100 rows", from the row of each."""
+    return f"{counted(len(rows), 'missing cell')} in {len(np.unique(rows)):,} of {m:,} rows"
+
+
 def filled_table(table: Table, candidates: Candidates | None = None) -> tuple[Table, Blanks]:
     """`table` with its blank cells filled, and which those are. Without any, it is not copied."""
     if is_dask(table.X):  # finding its blanks would compute it; a pass that meets one raises `BlankCell`
@@ -221,8 +227,7 @@ def filled_table(table: Table, candidates: Candidates | None = None) -> tuple[Ta
     X = table.X.copy() if sparse.issparse(table.X) else np.array(table.X)
     X[rows, columns] = values
 
-    cells = "1 missing cell" if len(rows) == 1 else f"{len(rows):,} missing cells"
-    notice = f"{cells} in {len(np.unique(rows)):,} of {m:,} rows: filled them {source}"
+    notice = f"{missing_cells(rows, m)}: filled them {source}"
     void = np.bincount(rows, minlength=m) == n
     if void.any():
         notice += f". Rows with no value at all get no label ({void.sum():,} of them)"

@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .blocks import Table, is_dask
-from .checks import as_pandas, dense, is_anndata, numeric_matrix
+from .arrays import dense, is_dask
+from .blocks import Table
+from .checks import as_pandas, is_anndata, numeric_matrix
 
 # %% auto #0
 __all__ = []

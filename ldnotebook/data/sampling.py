@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .blocks import Table, rows_holding
+from .arrays import rows_holding
+from .blocks import Table
 
 # %% auto #0
 __all__ = []

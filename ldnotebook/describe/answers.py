@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from ..data.blocks import Block, Table
-from ..data.checks import check_count, warn
+from ..data.checks import check_count
+from ..data.messages import warn
 from ..data.sampling import count_labels
 from .summary import named
 from ..novelty.surprises import surprises

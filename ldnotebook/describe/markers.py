@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.blocks import Table
+from ..data.messages import NAMED, joined
 from .comparison import Comparison
 from .summary import column_names, named
 from .totals import Totals
@@ -147,3 +148,19 @@ class Comparisons:
 def find_markers(fit: Fit, table: Table, **options: Any) -> pd.DataFrame:
     """Make the pass over `table`, and give its markers."""
     return Comparisons.of(fit, table).markers(**options)
+
+# %% ../../nbs/describe/03_markers.ipynb #a27c49a8
+LEANING = 0.5  # standard deviations: two sets that differ by less look alike
+
+
+def column_phrase(name: Any) -> str:
+    """A column's label, or such as "column 7" if that is only a number."""
+    return f"column {name}" if str(name).isdigit() else str(name)
+
+
+def higher_and_lower(markers: pd.DataFrame, phrase: Callable[[Any], str] = column_phrase) -> str:
+    """Such as "higher in a and b, and lower in c". `phrase` turns a `feature` into words."""
+    sides: dict[str, list[str]] = {}
+    for mark in markers[:NAMED].itertuples():
+        sides.setdefault("higher" if mark.effect > 0 else "lower", []).append(phrase(mark.feature))
+    return ", and ".join(f"{side} in {joined(names)}" for side, names in sides.items())

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from ldnotebook.data.blocks import Table
-from ldnotebook.data.checks import warn
 from ldnotebook.data.filling import Answer, Candidates, despite_blanks
+from ldnotebook.data.messages import warn
 from ldnotebook.storage.result import Fit
 
 # %% ../../nbs/describe/00_rows.ipynb #a37c5e97

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..data.messages import counted
 from ..sparse.truncation import truncate
 from ..storage.result import MEANINGS, Fit
 
@@ -91,11 +92,6 @@ def legend(fit: Fit) -> str:
     """What the verdicts of the candidates with rows mean, in a line."""
     words = [f"{word}: {MEANINGS[word]}" for word in MEANINGS if word in fit.verdicts[fit.rows > 0]]
     return f"({'; '.join(words)})" if words else ""
-
-
-def counted(count: int, noun: str) -> str:
-    """Such as "1 row" or "2,000 rows"."""
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def html_table(lines: pd.DataFrame) -> str:

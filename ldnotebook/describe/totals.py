@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ..data.blocks import Block, Table, divided, entries_of, largest_entry
+from ..data.arrays import divided, entries_of
+from ..data.blocks import Block, Table, largest_entry
 from ..data.sampling import sum_by_label
 from .answers import Placer, as_assessment
 from .comparison import Comparison

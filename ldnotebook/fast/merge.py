@@ -42,7 +42,7 @@ def merging_costs(mixture: Mixture) -> np.ndarray:
 def costs_along_lines(
     points: np.ndarray, cells: Cells, mixture: Mixture, partners: np.ndarray, floor: float
 ) -> np.ndarray:
-    """For each cell, the cost of merging with its partner, if their rows are seen along the line between their means."""
+    """Each cell's cost of merging with its partner, if their rows are seen along the line between their means."""
     lines = mixture.means - mixture.means[partners]
     squares = squared_lengths(lines) + TINY
     along = np.einsum("ij,ij->i", points - mixture.means[cells.labels], lines[cells.labels])

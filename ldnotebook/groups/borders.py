@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from ..data.sampling import count_labels, draw_rows, rows_by_label
+from ..data.sampling import count_labels, rows_by_label, some_of
 from ..fast.mixture import Cells
 from .clouds import FEWEST_ROWS
 from .clusters import Clustering
@@ -193,7 +193,7 @@ def may_be_curve(borders: Borders, ours: np.ndarray, facing: np.ndarray, rng: np
 
     inside = np.append(ours, False)[clustering.labels]
     sides = np.flatnonzero(inside), np.flatnonzero(~inside)
-    own, others = (clustering.rounded.points[rows[draw_rows(len(rows), MEDIAN_ROWS, rng)]] for rows in sides)
+    own, others = (clustering.rounded.points[some_of(rows, MEDIAN_ROWS, rng)] for rows in sides)
     centre = np.median(others, axis=0)
     our_nearest = np.quantile(squared_lengths(own - centre), RIM)
     their_farthest = np.quantile(squared_lengths(others - centre), 1 - RIM)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.cluster.hierarchy import cut_tree, linkage
 
-from ..data.sampling import count_labels, draw_rows, rows_by_label
+from ..data.sampling import count_labels, rows_by_label, some_of
 from ..fast.mixture import Cells, Mixture, Resolution, lift, renumbered
 from .clouds import LEAST_SHARE, Rounded, make_round
 from .graph import communities, neighbour_graph
@@ -115,7 +115,7 @@ def graph_of(rounded: Rounded, rng: np.random.Generator) -> tuple[sparse.csr_arr
     clouds = rows_by_label(rounded.clouds, rounded.clouds.max() + 1)
     loose = np.flatnonzero(rounded.clouds < 0)
     most = max(CLOUD_NODES, len(loose) // max(len(clouds), 1))
-    nodes = np.sort(np.concatenate([loose, *(rows[draw_rows(len(rows), most, rng)] for rows in clouds)]))
+    nodes = np.sort(np.concatenate([loose, *(some_of(rows, most, rng) for rows in clouds)]))
     return neighbour_graph(rounded.points[nodes], rng), nodes
 
 # %% ../../nbs/groups/03_clusters.ipynb #e04e27e8

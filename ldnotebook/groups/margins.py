@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.sampling import draw_rows, rows_by_label
+from ..data.sampling import rows_by_label, some_of
 from ..fast.mixture import Cells
 from .clouds import shape, shortened
 from ..sparse.directions import TINY, squared_lengths
@@ -34,7 +34,7 @@ def held_steps(entries: np.ndarray, members: list[np.ndarray], rng: np.random.Ge
     """For each cluster and each column of `entries`, whether its rows have ties there."""
     held = []
     for rows in members:
-        ordered = np.sort(entries[rows[draw_rows(len(rows), TIE_ROWS, rng)]], axis=0)
+        ordered = np.sort(entries[some_of(rows, TIE_ROWS, rng)], axis=0)
         repeats = np.count_nonzero(ordered[1:] == ordered[:-1], axis=0)
         held.append(repeats >= OFTEN * (len(ordered) - 1))
     return np.array(held)

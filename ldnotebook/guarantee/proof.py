@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.blocks import progress_bar
+from ..data.messages import progress_bar
 from .anchor import anchor_weights, clearances_of, trial_weights
 from .exclusion import Metric, capacity, neighbour_sums, trial_sizes, variance_floors
 from .group import group_distance, group_weight

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.blocks import progress_bar
+from ..data.messages import progress_bar
 from ldnotebook.guarantee.exclusion import (
     Metric,
     capacity,

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..data.blocks import Block, Table, with_entries
+from ..data.arrays import with_entries
+from ..data.blocks import Block, Table
 from ..data.sampling import count_labels, sum_by_label
 from ..fast.marks import REACH
 from ..groups.classifier import Classifier

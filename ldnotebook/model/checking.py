@@ -12,6 +12,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from ..data.input import as_table, row_labels
+from ..describe.markers import LEANING, higher_and_lower
 from .estimator import ListDecodableMean, fit_known, fit_of
 from .fitting import Known
 
@@ -43,24 +44,10 @@ def fit_clusters(
     return model, [names[cluster] for cluster in np.argsort(fit_of(model).places[:-1])]
 
 # %% ../../nbs/model/11_checking.ipynb #9c46c279
-NAMED_COLUMNS = 3
-LEAST_EFFECT = 0.5  # deviations of the rows that a cluster is compared with
-
-
-def marks_in_words(markers: pd.DataFrame) -> str:
-    """What marks one cluster, from its lines of `markers`."""
-    strongest = markers[markers["effect"].abs() >= LEAST_EFFECT].head(NAMED_COLUMNS)
-    phrases = []
-    for word, lines in ("higher", strongest["effect"] > 0), ("lower", strongest["effect"] < 0):
-        names = [name if isinstance(name, str) else f"column {name}" for name in strongest["feature"][lines]]
-        if names:
-            phrases.append(f"{word} in {', '.join(names)}")
-    return " and ".join(phrases) or "marked by no single column"
-
-
 def cluster_table(model: ListDecodableMean, names: list[Any], markers: pd.DataFrame) -> pd.DataFrame:
     """A row for each cluster of a model that `fit_clusters` gave."""
     fit = fit_of(model)
+    strong = markers[markers["effect"].abs() >= LEANING]
     records = []
     for j, group in enumerate(fit.groups.labels(np.arange(len(names)))):
         family = np.flatnonzero(fit.groups.members[group]).tolist() if group >= 0 else []
@@ -70,7 +57,7 @@ def cluster_table(model: ListDecodableMean, names: list[Any], markers: pd.DataFr
         if others:
             verdict = f"Stands apart only together with {others}"
         p_value = 1.0 if others else fit.p_values[j]
-        marks = marks_in_words(markers[markers["candidate"] == j])
+        marks = higher_and_lower(strong[strong["candidate"] == j]) or "marked by no single column"
         caution = "" if len(family) else ", but any cut through one cloud makes its parts differ"
         description = f"{verdict}. Its rows are {marks}{caution}."
         records.append((names[j], fit.rows[j], p_value, apart, description))

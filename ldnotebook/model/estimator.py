@@ -21,9 +21,9 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, v
 
 from ..data.archive import replace_file
 from ..data.blocks import Table
-from ..data.checks import warn
 from ..data.filling import Answer, despite_blanks, filled_table, refusing_blanks
 from ..data.input import as_rows, as_table, in_order, precision
+from ..data.messages import warn
 from ..describe import answers, summary
 from ..describe.markers import find_markers
 from ..describe.rows import ask, candidates_for, in_units

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.arrays import dense
 from ..data.blocks import Table
-from ..data.checks import dense
 from ..data.input import as_codes, holds_rows
 from ..data.sampling import count_labels, draw_rows, fingerprint, generator, sample_rows
 from ..data.times import as_ranks

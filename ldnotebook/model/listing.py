@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.blocks import Table, nonzero_counts
-from ..data.sampling import count_labels, draw_rows
+from ..data.arrays import nonzero_counts
+from ..data.blocks import Table
+from ..data.sampling import count_labels, draw_rows, some_of
 from ..fast.marks import Moments, clear_of_noise
 from ..fast.reserves import farthest_first
 from .search import Sample, Search
@@ -109,7 +110,7 @@ def cell_applicants(
         table = replace(units.on(sample.table), scale=found.scale)
         unit = found.scale / units.scale
         sets = [rows for rows in found.sets if 4 * len(rows) >= sample.half]
-        some = [rows[draw_rows(len(rows), CELL_ROWS, rng)] for rows in sets]
+        some = [some_of(rows, CELL_ROWS, rng) for rows in sets]
         moments = Moments.of(table.block(), some, columns.steps * units.counts, rng)
         applicants = applicants_of(moments, columns, k, unit)
         votes = count_votes(table, applicants.shifts / unit, sample.half, rng)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from ..data.blocks import progress_bar
+from ..data.messages import progress_bar
 from ..data.sampling import generator
 from .estimator import ListDecodableMean, fit_of
 from .stability import Subsample

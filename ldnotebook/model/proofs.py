@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 from ..data.blocks import Table
-from ..data.checks import warn
 from ..data.filling import despite_blanks, refusing_blanks
 from ..data.input import as_table
+from ..data.messages import warn
 from ..data.sampling import generator
 from ..describe.rows import candidates_for
 from ..guarantee.certificate import ListCertificate, certify_candidates

@@ -14,9 +14,11 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import stdtrit
 
-from ..data.blocks import Table, progress_bar
-from ..data.checks import check_count, dense
+from ..data.arrays import dense
+from ..data.blocks import Table
+from ..data.checks import check_count
 from ..data.input import precision
+from ..data.messages import progress_bar
 from ..data.sampling import count_labels, draw_rows, generator, shared_rows
 from ..describe import answers
 from .estimator import ListDecodableMean, fit_of, table_of

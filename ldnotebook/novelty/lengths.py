@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import isotonic_regression
 
-from ..data.blocks import Block, with_entries
-from ..data.checks import dense
+from ..data.arrays import dense, with_entries
+from ..data.blocks import Block
 from ..fast.marks import REACH
 from .profiles import NARROW_TABLE, NOTABLE, Deviations, Profiles
 from ..sparse.directions import DIRECTIONS, TINY, noise_edge, principal_components, squared_lengths

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..data.blocks import Block, per_entry, per_row, with_entries
+from ..data.arrays import per_entry, per_row, with_entries
+from ..data.blocks import Block
 from ..fast.marks import BORROWED, Moments
 from ..sparse.directions import squared_lengths
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..data.blocks import Block, per_entry
+from ..data.arrays import per_entry
+from ..data.blocks import Block
 from .typicality import Typicality
 
 # %% auto #0

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.blocks import progress_bar
+from ..data.messages import progress_bar
 from .algorithm import checked_table
 from .anchors import MISS, anchor_count
 from .cliques import clique_weights

@@ -12,8 +12,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..data.blocks import Table, nonzero_counts, per_entry, with_entries
-from ..data.checks import dense
+from ..data.arrays import dense, nonzero_counts, per_entry, with_entries
+from ..data.blocks import Table
 from ..data.input import as_codes
 from ..data.sampling import fingerprint, rows_by_label, rows_for, some_of
 from .columns import RARE

@@ -13,8 +13,7 @@ from scipy import sparse
 from scipy.special import ndtri
 from scipy.stats import mode
 
-from ..data.blocks import nonzero_counts
-from ..data.checks import dense
+from ..data.arrays import dense, nonzero_counts
 
 # %% auto #0
 __all__ = []

@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.linalg import null_space
 from scipy.sparse.linalg import LinearOperator
 
-from ..data.blocks import divided, in_blocks, nonzero_counts, per_entry, per_row, with_entries
+from ..data.arrays import divided, in_blocks, nonzero_counts, per_entry, per_row, with_entries
 from ..data.sampling import some_of
 from .columns import Summary
 from ..sparse.directions import TINY, principal_components, squared_lengths

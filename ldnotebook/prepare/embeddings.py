@@ -10,8 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..data.blocks import in_blocks
-from ..data.checks import dense
+from ..data.arrays import dense, in_blocks
 from .columns import Summary
 from .counts import POWER_STEPS, SPARE, Components
 from .measurements import LARGEST

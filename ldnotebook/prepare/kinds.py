@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ..data.blocks import entries_of, nonzero_counts
-from ..data.checks import dense
+from ..data.arrays import dense, entries_of, nonzero_counts
 from ..data.sampling import SAMPLE_ENTRIES
 from .columns import TAIL, Summary
 from .counts import Counts, often_whole

@@ -11,8 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 
-from ..data.blocks import nonzero_counts, with_entries
-from ..data.checks import dense
+from ..data.arrays import dense, nonzero_counts, with_entries
 from .columns import Summary, rounding
 
 # %% auto #0

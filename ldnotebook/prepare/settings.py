@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ..data.blocks import Table, entries_of
+from ..data.arrays import entries_of
+from ..data.blocks import Table
 from ..data.input import holds_rows
 from .columns import Summary
 from .kinds import looks_like_counts, looks_like_embeddings, looks_like_records, totals_matter

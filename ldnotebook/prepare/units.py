@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from ..data.blocks import Table, nonzero_counts
-from ..data.checks import dense, warn
+from ..data.arrays import dense, nonzero_counts
+from ..data.blocks import Table
 from ..data.filling import filled_table
 from ..data.input import as_rows, given_vector, holds_rows
+from ..data.messages import warn
 from ..data.sampling import SAMPLE_ENTRIES, sample_rows
 from .columns import Summary, middle_of
 from .parameters import is_word

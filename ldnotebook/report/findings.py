@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..data.messages import counted, joined
 from ..describe.markers import reference_of
 from .fitted import FittedRows
 from .labels import cross, episodes
 from .portraits import Portrait, portraits
-from .words import joined, percent
-from ..tables.options import counted
+from .words import percent
 
 # %% auto #0
 __all__ = []

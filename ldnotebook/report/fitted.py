@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.checks import as_pandas, dense, is_anndata
+from ..data.arrays import dense
+from ..data.checks import as_pandas, is_anndata
 from ..data.input import as_table, in_order
-from ..describe.markers import Comparisons
+from ..data.messages import joined
+from ..describe.markers import Comparisons, column_phrase
 from ..describe.summary import summary
 from ..model.estimator import ListDecodableMean, fit_of, table_of
-from .words import joined
 from ..storage.result import Fit
 from ..tables.read import FileTable
 
@@ -152,8 +153,7 @@ class FittedRows:
 
     def column_name(self, column: int) -> str:
         """Its label, or such as "column 7" if that is only a number."""
-        name = str(self.names[column])
-        return f"column {name}" if name.isdigit() else name
+        return column_phrase(self.names[column])
 
     def typical(self, group: int, count: int) -> np.ndarray:
         """The places in `X` of a group's most typical rows."""

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..data.messages import NAMED, joined
 from ..data.times import ISO_DATE, read_times
-from .words import NAMED, joined
 
 # %% auto #0
 __all__ = []

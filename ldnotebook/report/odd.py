@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from ..data.blocks import Table
+from ..data.messages import NAMED
 from ..describe.answers import explain
 from .fitted import FittedRows
-from .words import NAMED, figure
+from .words import figure
 from ..storage.result import Fit
 
 # %% auto #0

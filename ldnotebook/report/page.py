@@ -18,6 +18,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
+from ..data.messages import counted, joined
 from ..describe.markers import reference_of
 from ..model.estimator import ListDecodableMean
 from ..plots import draw_members, marked_shifts, parting_shift, plot_path, positions
@@ -29,7 +30,6 @@ from .odd import odd_rows
 from .portraits import leanings
 from .rows import DARK, LANES, PALE, by_candidate, colours, plot_rows, plot_timeline
 from ..storage.result import MEANINGS
-from ..tables.options import counted
 
 # %% auto #0
 __all__ = []
@@ -143,9 +143,9 @@ def _template() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for name in ("commonest", "figure", "joined", "longest", "p_text", "percent", "sentence_case"):
+    for name in ("commonest", "figure", "longest", "p_text", "percent", "sentence_case"):
         environment.filters[name] = getattr(words, name)
-    environment.filters |= {"counted": counted, "number": format}
+    environment.filters |= {"counted": counted, "joined": joined, "number": format}
     return environment.get_template("page.html.j2")
 
 

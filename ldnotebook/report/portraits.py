@@ -9,35 +9,25 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from ..data.messages import counted
+from ..describe.markers import LEANING, higher_and_lower
 from .fitted import FittedRows
 from .labels import Coincidence, coincidences
-from .words import NAMED, joined, percent
-from ..tables.options import counted
+from .words import percent
 
 # %% auto #0
 __all__ = []
 
 # %% ../../nbs/report/05_portraits.ipynb #f03084c1
-def _directions(rows: FittedRows, marks: pd.DataFrame) -> str:
-    """Such as "higher in a and b, and lower in c", of the first few of these markers."""
-    sides: dict[str, list[str]] = {}
-    for mark in marks[:NAMED].itertuples():
-        sides.setdefault("higher" if mark.effect > 0 else "lower", []).append(rows.column_name(mark.feature))
-    return ", and ".join(f"{side} in {joined(names)}" for side, names in sides.items())
-
-
 def _reference(markers: pd.DataFrame) -> str:
     return "all other rows" if markers["reference"].iloc[0].startswith("all") else "the ordinary rows"
 
 
-_LEANING = 0.5  # standard deviations: two sets that differ by less look alike
-
-
 def leanings(rows: FittedRows) -> dict[int, str]:
     """How each candidate differs from its reference, on average. Nothing is tested."""
-    strong = rows.markers[rows.markers["effect"].abs() >= _LEANING]
+    strong = rows.markers[rows.markers["effect"].abs() >= LEANING]
     by_candidate = () if rows.embedded else strong.groupby("candidate")
-    return {j: f"{_directions(rows, own)} than {_reference(own)}" for j, own in by_candidate}
+    return {j: f"{higher_and_lower(own, rows.column_name)} than {_reference(own)}" for j, own in by_candidate}
 
 # %% ../../nbs/report/05_portraits.ipynb #060a6946
 _ODD_SPREAD = 3  # times the reference's, or a third of it: far beyond chance for a few dozen rows
@@ -94,7 +84,7 @@ def portraits(rows: FittedRows) -> list[Portrait]:
         news = own["effect"] - (tables[parent]["effect"] if parent >= 0 else 0)
         sizes = news[own.index[clear]].abs().nlargest(_MARKS)
         marks = own.loc[sizes.index]
-        gist = _directions(rows, marks[sizes >= _FAINT * sizes.max()])
+        gist = higher_and_lower(marks[sizes >= _FAINT * sizes.max()], rows.column_name)
 
         reference = _reference(own)
         subject = _subject(rows, group)

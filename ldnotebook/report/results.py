@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,6 +19,7 @@ import pandas as pd
 
 from ..data.checks import as_pandas
 from ..data.input import holds_rows
+from ..data.messages import warn
 from ..model.estimator import ListDecodableMean
 from .files import apostrophes, csv_text, restore, write_together
 from .findings import Extras, Result
@@ -197,7 +197,7 @@ def write_result(result: Result, directory: str | os.PathLike[str], force: bool)
             guarantee = replace(guarantee, filled=Filled(*file.filled, matrix(file)[file.filled]))
     changed = identifier_notices(rows.ids)
     for text in changed:
-        warnings.warn(text, stacklevel=3)
+        warn(text)
     notices = dict.fromkeys([*result.extras.notices, *rows.fit.warnings, *changed])
     result.extras = replace(result.extras, notices=list(notices))
 

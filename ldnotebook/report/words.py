@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tables.options import counted
+from ..data.messages import NAMED, counted
 
 # %% auto #0
 __all__ = []
@@ -42,17 +42,6 @@ def figure(value: float, gap: float) -> str:
     return f"{value if value % 1 == 0 else float(text):,.15g}"
 
 # %% ../../nbs/report/00_words.ipynb #638e7506
-NAMED = 3  # values or columns: about as many as a sentence can carry
-
-
-def joined(words: Sequence[Any], most: int = 6, last: str = "and") -> str:
-    """Such as "a, b and c", or "a, b and 5 more"."""
-    named = [str(word) for word in words[:most]]
-    if len(words) > most:
-        named.append(f"{len(words) - most:,} more")
-    return f"{', '.join(named[:-1])} {last} {named[-1]}" if len(named) > 1 else "".join(named)
-
-
 def sentence_case(text: str) -> str:
     """The text with a capital first letter. A user's names within it keep their case."""
     return text[:1].upper() + text[1:]

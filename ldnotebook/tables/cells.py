@@ -17,7 +17,8 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from .options import OTHER_MARK, Format, warn
+from ..data.messages import warn
+from .options import OTHER_MARK, Format
 
 # %% auto #0
 __all__ = []

@@ -14,9 +14,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ..data.messages import listed, warn
 from ..data.times import date_readings
 from .cells import is_plain, numbers, spelled
-from .options import Format, left_out, listed, warn
+from .options import Format, left_out
 
 # %% auto #0
 __all__ = []

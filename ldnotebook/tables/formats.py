@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ..data.messages import listed
 from .cells import spelled
 from .columns import is_index
 from ldnotebook.tables.options import (
@@ -26,7 +27,6 @@ from ldnotebook.tables.options import (
     check_archive,
     check_expansion,
     left_out,
-    listed,
     open_text,
 )
 from .parquet import read_parquet

@@ -16,8 +16,9 @@ import numpy as np
 import pandas as pd
 
 from ..data.checks import MAX_COLUMNS
+from ..data.messages import counted, warn
 from .cells import looks_numeric
-from .options import Format, counted, warn
+from .options import Format
 
 # %% auto #0
 __all__ = []

@@ -14,13 +14,14 @@ from typing import Any
 
 import pandas as pd
 
-from ..data.checks import dense
+from ..data.arrays import dense
 from ..data.filling import FEW_LENDERS
+from ..data.messages import listed, warn
 from .cells import composed, is_plain, looks_numeric, numbers, spelled
 from .columns import is_index, refuse_repeats, without_totals
 from .formats import load, naming
 from .missing import filled, handle_missing, matrix
-from .options import Format, listed, warn
+from .options import Format
 from .read import FileTable, Reading, assemble
 from .source import Source, turned
 

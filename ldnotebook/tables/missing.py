@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ..data.checks import dense
-from ..data.filling import MOST_BLANK, lent_values, non_finite_cells
-from .options import counted, listed, warn
+from ..data.arrays import dense
+from ..data.filling import MOST_BLANK, lent_values, missing_cells, non_finite_cells
+from ..data.messages import listed, warn
 from .read import FileTable
 from .source import take_columns
 
@@ -45,16 +45,12 @@ def with_cells(table: FileTable, rows: np.ndarray, columns: np.ndarray, values: 
     """A copy in which these cells are filled, with a warning that counts them."""
     if not len(rows):
         return table
-    warn(f"{_counted(table, rows)}: filled them {whence}")
+    warn(f"{missing_cells(rows, len(table.places))}: filled them {whence}")
     X = table.X.copy() if sparse.issparse(table.X) else np.array(matrix(table))
     X[rows, columns] = values
     if isinstance(table.X, pd.DataFrame):  # the other columns keep their types, and long whole numbers their digits
         X = table.X.mask(table.X.isna(), X)
     return replace(table, X=X, filled=(rows, columns))
-
-
-def _counted(table: FileTable, rows: np.ndarray) -> str:
-    return f"{counted(len(rows), 'missing cell')} in {len(np.unique(rows)):,} of {len(table.places):,} rows"
 
 
 def without_rows(table: FileTable, rows: np.ndarray) -> FileTable:
@@ -64,7 +60,7 @@ def without_rows(table: FileTable, rows: np.ndarray) -> FileTable:
     stay = np.bincount(rows, minlength=len(table.places)) == 0
     if not stay.any():
         raise ValueError(f"{table.path}: no row has a value in any of the columns to fit")
-    warn(f"{_counted(table, rows)}: dropped those rows")
+    warn(f"{missing_cells(rows, len(table.places))}: dropped those rows")
     kept = table.kept.copy()
     kept[table.kept] = stay
     return replace(table, kept=kept, **{name: getattr(table, name)[stay] for name in ("X", "places", "aside", "text")})
@@ -97,8 +93,8 @@ def handle_missing(
     complete = len(np.unique(rows)) < len(table.places)
     if how == "error" or (how == "drop" and not complete):
         remedy = "`how='fill'`, `how='drop'`" if complete else "`how='fill'`"
-        first = _place(table, rows[0], columns[0])
-        raise ValueError(f"{table.path}: {_counted(table, rows)} (first: {first}); pass {remedy} or `how='baseline'`")
+        found = f"{missing_cells(rows, len(table.places))} (first: {_place(table, rows[0], columns[0])})"
+        raise ValueError(f"{table.path}: {found}; pass {remedy} or `how='baseline'`")
     if how == "drop":
         return without_rows(table, rows)
     if how == "fill":

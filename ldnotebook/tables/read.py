@@ -16,10 +16,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ..data.messages import listed, warn
 from .cells import is_plain, spelled
 from .columns import find_levels, indicators, is_index, measurements, refuse_repeats, without_totals
 from .formats import load, naming
-from .options import Format, left_out, listed, warn
+from .options import Format, left_out
 from .source import Source
 
 # %% auto #0

@@ -22,6 +22,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow
 
+from ..data.messages import warn
 from .cells import looks_numeric, settled_mark, usual_mark, with_mark
 from .columns import is_index
 from ldnotebook.tables.layout import (
@@ -34,7 +35,7 @@ from ldnotebook.tables.layout import (
     first_lines,
     wrong_width,
 )
-from .options import UNPACKERS, Format, open_text, warn
+from .options import UNPACKERS, Format, open_text
 
 # %% auto #0
 __all__ = []

@@ -17,10 +17,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from ..data.checks import check_shape, checked_csr, dense
+from ..data.arrays import dense
+from ..data.checks import check_shape, checked_csr
+from ..data.messages import counted, warn
 from .cells import numbers, spelled
 from .columns import is_index
-from .options import BINARY_ALLOWANCE, Format, check_expansion, counted, left_out, warn
+from .options import BINARY_ALLOWANCE, Format, check_expansion, left_out
 
 # %% auto #0
 __all__ = []

@@ -15,9 +15,10 @@ from zipfile import ZipFile
 
 import pandas as pd
 
+from ..data.messages import counted, listed, warn
 from .cells import looks_numeric, settled_mark, with_mark
 from .layout import SAMPLE_ROWS, split_header
-from .options import TEXT_ALLOWANCE, Format, check_archive, counted, listed, warn
+from .options import TEXT_ALLOWANCE, Format, check_archive
 
 # %% auto #0
 __all__ = []
