@@ -25,18 +25,19 @@ __all__ = []
 # %% ../../nbs/tables/03_columns.ipynb #93eaa382
 _ID_NAME = re.compile(r"id_.*|(.*_)?(id|zip|sku|(zip|post|postal|bar)_?code)_?")
 _CODE_NAME = re.compile(r"(.*_)?(code|key|index|no|nr|num|number|serial|phone|customer|order|invoice|account|user)_?")
-_AMOUNT_NAME = re.compile(
-    r"(?!(order|invoice|account|customer|serial|phone)_).+_(index|num|number|customer|order|invoice|account|user)_?"
-)
+_NUMBERING_NAME = re.compile(r"(order|invoice|account|customer|serial|phone)_(no|nr|num|number|code|key)_?")
 _DATE_NAME = re.compile(r"(?!.*to_date)(day|(.*_)?(date|datetime|timestamp)(_.*)?|(created|updated)_at)")
 _FIRST_DAY = 20_000  # a spreadsheet's number for a day in 1954
+_FIRST_YEAR = 1900
 _FIRST_MONTH = 190_001  # the smallest number that spells a date
 _CALENDAR = (
     r"(19|20)?\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?"  # a day, perhaps with its time
     r"|(19|20)\d\d(0[1-9]|[1-4]\d|5[0-3])"  # a month or a week
     r"|\d{3,4}(19|20)\d\d"  # a day with its year last
+    r"|(19|20)\d\d([1-4]|[0-2]\d\d|3[0-6]\d|\.(0[1-9]|1[12]?))"  # a quarter, a day of the year, or 2023.12
 )
 _MOSTLY_DATES = 0.8  # of the distinct numbers; of those that measure something, half at most look like dates
+_DATES_TRIED = 200  # distinct numbers show that share well enough
 _LONG = 1e15  # instruments give no more digits than this has, and a float holds hardly more
 _ID_DIGITS = 4  # shorter numbers often have one length by chance
 _CODE_DIGITS = 7  # a vaguer name needs longer ones
@@ -59,10 +60,11 @@ def _spell_dates(values: np.ndarray) -> bool:
 
 
 def _resemble_dates(values: np.ndarray) -> bool:
-    distinct = np.unique(values)
-    if len(distinct) < _TELLING_ROWS or np.median(distinct) < _FIRST_MONTH:
+    if len(values) < _TELLING_ROWS or values.max() < _FIRST_YEAR:
         return False
-    return spelled(pd.Series(distinct)).str.fullmatch(_CALENDAR).mean() > _MOSTLY_DATES
+    distinct = np.unique(values[values != 0])  # a zero may stand for no date
+    distinct = distinct[:: 1 + len(distinct) // _DATES_TRIED]
+    return len(distinct) > 1 and spelled(pd.Series(distinct)).str.fullmatch(_CALENDAR).mean() > _MOSTLY_DATES
 
 
 def _role(column: pd.Series, values: np.ndarray) -> str:
@@ -78,6 +80,8 @@ def _role(column: pd.Series, values: np.ndarray) -> str:
     telling = len(values) >= _TELLING_ROWS
     rising = telling and (steps.min() > 0 or steps.max() < 0)
     if not (np.floor(values) == values).all():
+        if _resemble_dates(values):
+            return "doubtful"
         return "suspect" if rising else "measurement"
     low = values.min()
     high = values.max()
@@ -97,7 +101,7 @@ def _role(column: pd.Series, values: np.ndarray) -> str:
     if _CODE_NAME.fullmatch(name):
         if not rising and digits < _CODE_DIGITS:
             return "suspect"
-        return "doubtful" if _AMOUNT_NAME.fullmatch(name) and not by_ones else "code"
+        return "code" if by_ones or _NUMBERING_NAME.fullmatch(name) else "doubtful"
     long = low >= _LONG and column.nunique() >= _TELLING_ROWS and spelled(column).str.isdigit().any()
     if long or (rising and np.ptp(steps) > 1) or _resemble_dates(values):
         return "doubtful"
@@ -130,7 +134,7 @@ def _in_question(cells: pd.DataFrame) -> list[str]:
     floats = cells.select_dtypes(["float32", "float64"])
     head = np.sort(floats[:_TELLING_ROWS].to_numpy(), axis=0)
     repeats = (head[1:] == head[:-1]).any(axis=0)
-    ordinary = set(floats.columns[repeats & (floats.max().to_numpy() < _FIRST_DAY)])
+    ordinary = set(floats.columns[repeats & (floats.max().to_numpy() < _FIRST_YEAR)])
     named = re.compile(f"{_ID_NAME.pattern}|{_CODE_NAME.pattern}")
     return [name for name in cells if name not in ordinary or named.fullmatch(_words(name))]
 
