@@ -45,8 +45,10 @@ def costs_along_lines(
     """Each cell's cost of merging with its partner, if their rows are seen along the line between their means."""
     lines = mixture.means - mixture.means[partners]
     squares = squared_lengths(lines) + TINY
-    along = np.einsum("ij,ij->i", points - mixture.means[cells.labels], lines[cells.labels])
-    variances = np.maximum(cells.averager() @ along**2 / squares, floor + TINY)
+    along = np.einsum("ij,ij->i", points, lines[cells.labels])
+    along -= np.einsum("ij,ij->i", mixture.means, lines)[cells.labels]
+    scatter = np.bincount(cells.labels, cells.weights * along**2) / np.bincount(cells.labels, cells.weights)
+    variances = np.maximum(scatter / squares, floor + TINY)
 
     by_chance = points.shape[1] * mixture.variances / mixture.sizes
     distances = np.sqrt(np.maximum(squares - by_chance - by_chance[partners], 0))

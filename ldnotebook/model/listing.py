@@ -90,7 +90,7 @@ def applicants_of(moments: Moments, columns: Columns, k: int, unit: np.ndarray |
 
 # %% ../../nbs/model/05_listing.ipynb #75489016
 CELL_ROWS = 300  # give a cell's mean to a seventeenth of its noise
-VOTERS = 25  # of each half of a group: a group's votes are then known to a seventh
+VOTERS = 12  # of each half of a group: a group's votes are then known to a fifth
 
 
 def count_votes(sample: Table, shifts: np.ndarray, half: int, rng: np.random.Generator) -> np.ndarray:
