@@ -237,3 +237,15 @@ def test_a_year_and_a_constant_fee_mark_no_group(seed):
     model = ListDecodableMean().fit(shop)
     for marks in (model.summary(groups=True), model.markers(shop, groups=True).query("p_adjusted < 0.05")):
         assert "spend0" in set(marks.feature) and not {"born", "fee"} & set(marks.feature)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_background_is_the_reference_as_a_whole(seed):
+    """Its clusters are slices across a factor. Some of them alone would lean one way, and be too narrow."""
+    rng = np.random.default_rng(seed)
+    rows = rng.standard_normal((2000, 20)) + rng.uniform(-3, 3, (2000, 2)) @ rng.standard_normal((2, 20))
+    rows[:200, :3] += 6 * rows.std(axis=0)[:3]
+    model = ListDecodableMean().fit(rows)
+    found = model.markers(rows, groups=True).query("group == 0").set_index("feature").sort_index()
+    exact = (rows[:200].mean(axis=0) - rows[200:].mean(axis=0)) / rows[200:].std(axis=0)
+    np.testing.assert_allclose(found.effect, exact, atol=0.1)

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,18 +24,32 @@ from ..storage.result import Fit
 __all__ = []
 
 # %% ../../nbs/describe/03_markers.ipynb #2608f53e
+FAR = 3  # times the usual distance and spread: along a Gaussian factor, that passes over one row in a hundred at most
+WIDER = 2  # times the usual spread: the pieces of one cloud differ less
+
+
+def weighted_median(values: np.ndarray, weights: np.ndarray) -> Any:
+    """Of each column of `values`: the least entry at or below which half of the rows' `weights` lie."""
+    order = np.argsort(values, axis=0)
+    middle = np.argmax(np.cumsum(weights[order], axis=0) >= weights.sum() / 2, axis=0, keepdims=True)
+    return np.take_along_axis(np.sort(values, axis=0), middle, axis=0)[0]
+
+
 def reference_of(fit: Fit) -> tuple[np.ndarray, str]:
     """Which candidates the others are compared with, if any, and their name."""
     background = fit.verdicts == "background"
-    if background.any():
-        return background, "background"
     free_rows = fit.rows * ~fit.groups.members.any(axis=0)
     largest_group = (fit.groups.members @ fit.rows).max(initial=0)
-    order = np.argsort(np.sqrt(squared_lengths(fit.shifts)) / np.maximum(free_rows, 1), kind="stable")
-    rows_before = np.empty_like(free_rows)
-    rows_before[order] = np.cumsum(free_rows[order]) - free_rows[order]
-    first_half = (free_rows > 0) & (rows_before < free_rows.sum() / 2)
-    return first_half & (free_rows.sum() > largest_group), "ordinary rows"
+    is_stated = background.any() and not isinstance(fit.settings["baseline"], str)
+    if is_stated or free_rows.sum() <= largest_group:
+        return background, "background"
+
+    marked = fit.shifts[:, fit.shifts.any(axis=0)]
+    distances = np.sqrt(squared_lengths(marked - weighted_median(marked, free_rows)))
+    spread = weighted_median(fit.spreads, free_rows)
+    is_near = distances <= FAR * (weighted_median(distances, free_rows) + spread)
+    ordinary = background | ((free_rows > 0) & is_near & (fit.spreads <= WIDER * spread))
+    return ordinary, "background" if np.array_equal(ordinary, background) else "ordinary rows"
 
 # %% ../../nbs/describe/03_markers.ipynb #82c7a90e
 TAILS = 0.1  # heavy tails leave up to this share of a group unassigned; more are outliers in their own right
@@ -51,11 +65,13 @@ class Comparisons:
     fit: Fit
     names: Sequence[Any] | None  # the table's own, of its columns
     totals: Totals
+    reference: str  # what the usual rows are called
 
     @classmethod
     def of(cls, fit: Fit, table: Table, spared: np.ndarray | None = None) -> Comparisons:
         """Makes the pass. No `spared` row counts as too strange."""
-        return cls(fit, table.names, Totals.of(fit, table, reference_of(fit)[0], spared))
+        usual, reference = reference_of(fit)
+        return cls(fit, table.names, Totals.of(fit, table, usual, spared), reference)
 
     @property
     def rows(self) -> pd.DataFrame:
@@ -69,8 +85,8 @@ class Comparisons:
     def compare(self, own: np.ndarray) -> tuple[Comparison, bool]:
         """The bins that are `own` with their reference, and whether that is the usual rows."""
         usual = self.totals.tally.usual
-        usual_rows = usual @ self.totals.count
-        of_usual = not (usual & own).any() and (usual_rows[own @ self.totals.count > 0] > 1).all()
+        inside, others = np.array([usual & own, usual & ~own]) @ self.totals.count
+        of_usual = others.sum() > inside.sum() and (others[own @ self.totals.count > 0] > 1).all()
         return self.totals.compare(own, of_usual), of_usual
 
     def p_values(self, candidates: np.ndarray) -> np.ndarray:
@@ -81,14 +97,7 @@ class Comparisons:
         wrong = np.where(own, rows - inside, inside).sum()
         unassigned = min(rows[-1] / rows.sum(), TAILS)
         misplaced = (wrong + 1) / (own @ rows) + unassigned
-        both, of_usual = self.compare(own)
-
-        usual = self.totals.tally.usual
-        pieces = self.bins_of(self.fit.groups.members.sum(axis=0) == 0) & ~usual
-        if not of_usual or not pieces @ rows:
-            return both.p_values(misplaced)
-        pull = self.totals.compare(pieces, True).gap * (pieces @ rows) / ((pieces | usual) @ rows)
-        return np.fmax(both.p_values(misplaced), replace(both, gap=both.gap - pull).p_values(misplaced))
+        return self.compare(own)[0].p_values(misplaced)
 
     def lines(self, own: np.ndarray, p_values: np.ndarray | float, amounts: Amounts | None) -> dict[str, Any]:
         """The columns of the markers of the bins that are `own`, but for the names."""
@@ -102,7 +111,7 @@ class Comparisons:
             "spread_ratio": both.spread_ratios(),
             "share_nonzero": both.nonzero[0],
             "p_adjusted": np.minimum(p_values * tests, 1),
-            "reference": reference_of(self.fit)[1] if of_usual else "all other rows",
+            "reference": self.reference if of_usual else "all other rows",
             "share_nonzero_rest": both.nonzero[1],
             "score": both.scores(),
             "log2_fold_change": both.fold_changes(amounts) if amounts else np.nan,

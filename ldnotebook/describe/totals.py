@@ -142,10 +142,10 @@ class Totals:
         weights = np.ones(m), 1 / np.bincount(units)[units], depths, depths**2
         return cls(tally, rows, sums, *(sparse.coo_array((own, cells), shape).toarray() for own in weights))
 
-    def batch_weights(self, sides: np.ndarray, of_usual: bool) -> np.ndarray:
+    def batch_weights(self, sides: np.ndarray, disjoint: bool) -> np.ndarray:
         """Each batch's say in the gap between two sets of bins, before they are scaled to add up to one."""
         own, other = sides @ self.depth
-        return own if of_usual else np.nan_to_num(own * other / (own + other))
+        return own if disjoint else np.nan_to_num(own * other / (own + other))
 
     def sizes(self, sides: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """How many independent rows each side is worth, when its batches have these `weights`."""
@@ -164,14 +164,14 @@ class Totals:
 
     def compare(self, own: np.ndarray, of_usual: bool) -> Comparison:
         """The bins that are `own` with the usual ones, or else with all others."""
-        sides = np.array([own, self.tally.usual if of_usual else ~own])
+        sides = np.array([own, self.tally.usual & ~own if of_usual else ~own])
         count = sides @ self.count.sum(axis=1, keepdims=True)
         depth = sides @ self.depth.sum(axis=1, keepdims=True)
         means = sides @ self.sums.values / depth
         squares = sides @ self.sums.squares / depth
         variances = squares - means**2
         variances = np.where(variances > ROUNDING * squares, variances * count / np.maximum(count - 1, 1), 0)
-        weights = self.batch_weights(sides, of_usual)
+        weights = self.batch_weights(sides, of_usual and not (own & self.tally.usual).any())
         if self.tally.batch is not None:
             means[1] = means[0] - self.gap_within_batches(own, weights, of_usual)
         gap = means[0] - means[1]

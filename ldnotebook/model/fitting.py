@@ -104,7 +104,7 @@ def fit_table(table: Table, precision: np.ndarray, parameters: Mapping[str, Any]
     settings = choose_settings(parameters, table, few, summary, controls)
     request = Request.of(settings, m, n)
     rows = rows_to_search(request, settings["method"], known.clusters, sampling)
-    check_memory(table, len(rows), request.alpha)
+    check_memory(table, summary, len(rows), request.alpha)
     sample = Sample.of(table, rows, summary, precision, request.alpha)
 
     # 2. Filter, and only then settle the baseline and the scale.

@@ -17,7 +17,8 @@ from ..data.memory import free_memory, gigabytes
 from ..fast.marks import Moments
 from ..fast.reserves import NEAR
 from .listing import Columns, Listing
-from ..prepare.measurements import LEAST_COLUMNS, MOST_ENTRIES
+from ..prepare.measurements import FILLED, LEAST_COLUMNS, MOST_ENTRIES
+from ..prepare.columns import Summary
 from ..prepare.parameters import Request, is_word
 from ..prepare.units import MEDIAN_ENTRIES
 from ..sparse.reduction import inlier_count
@@ -33,10 +34,13 @@ COLUMN_BYTES = 200  # for each group that there is room for: the moments of its 
 LABEL_BYTES = 40  # for each row of the table
 
 
-def memory_needed(table: Table, rows: int, alpha: float) -> float:
+def memory_needed(table: Table, summary: Summary, rows: int, alpha: float) -> float:
     """The bytes that a fit takes, if it searches so many of the table's `rows`."""
     m, n = table.X.shape
-    width = min(n, max(LEAST_COLUMNS, MOST_ENTRIES // rows)) if table.is_sparse else n
+    width = n
+    if table.is_sparse:  # only the columns that enough rows fill are made dense; this counts those that come near
+        full_enough = np.count_nonzero(1 - summary.ties >= FILLED * alpha / 4)
+        width = min(full_enough, max(LEAST_COLUMNS, MOST_ENTRIES // rows))
     if sparse.issparse(table.X):  # counts keep all that a row stores
         width = max(width, table.X.nnz // m)
     copies = 2 * table.dtype.itemsize
@@ -45,9 +49,9 @@ def memory_needed(table: Table, rows: int, alpha: float) -> float:
     return searched + read + n * COLUMN_BYTES / alpha + m * LABEL_BYTES
 
 
-def check_memory(table: Table, rows: int, alpha: float) -> None:
+def check_memory(table: Table, summary: Summary, rows: int, alpha: float) -> None:
     """Raise ValueError if that is more than is free."""
-    needed = memory_needed(table, rows, alpha)
+    needed = memory_needed(table, summary, rows, alpha)
     free = free_memory()
     if needed > free:
         raise ValueError(
