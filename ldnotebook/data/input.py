@@ -106,6 +106,21 @@ def given_vector(values: Any, table: Table, what: str) -> np.ndarray:
     return vector
 
 # %% ../../nbs/data/03_input.ipynb #4f872f10
+def refuse_other_order(X: Any, **labels: Any) -> None:
+    """Labels go with the rows of `X` by position, so refuse a Series whose index pairs them otherwise."""
+    rows = X.obs_names if is_anndata(X) else X.index if isinstance(X, pd.DataFrame) else None
+    for what, values in labels.items():
+        if rows is None or not isinstance(values, pd.Series) or values.index.equals(rows):
+            continue
+        shared = values.index.isin(rows)
+        numbered = any(index.equals(pd.RangeIndex(len(index))) for index in (rows, values.index))
+        if shared.all() or (shared.any() and not numbered):
+            raise ValueError(
+                f"{what} is a Series of other rows than X has, or of its rows in another order; pass "
+                f"{what}.loc[X.index] to match them by identifier, or {what}.to_numpy() by position"
+            )
+
+
 def row_labels(labels: Any, m: int, what: str) -> pd.Series:
     """A label for each of `m` rows."""
     if np.shape(labels) != (m,):

@@ -57,6 +57,9 @@ def date_readings(cells: pd.Series) -> list[pd.Series]:
         padded = cells.str.zfill(8) if layout in ("%d%m%Y", "%m%d%Y") else cells  # a number loses its leading zero
         with suppress(ValueError):
             readings.append(pd.to_datetime(padded, format=layout, utc=True))
+    if re.match(r"\d\d([-/.])\d\d?\1\d\d?\b", cells.iloc[0]):
+        year_first = date_readings("20" + cells.str.replace(r"^(\d\d)[/.](\d\d?)[/.]", r"\1-\2-", regex=True))
+        readings += [dates for dates in year_first if all(np.ptp(dates) < np.ptp(other) for other in readings)]
     return readings
 
 # %% ../../nbs/data/08_times.ipynb #e4626a10
@@ -69,7 +72,7 @@ def _from_text(cells: pd.Series) -> pd.Series:
         differs = other != readings[0]
         if differs.any():
             raise ValueError(
-                f"in the time column {cells.name!r}, {cells[differs].iloc[0]!r} may have the day or the month first; "
+                f"in the time column {cells.name!r}, {cells[differs].iloc[0]!r} may have its parts in two orders; "
                 "write the dates as 2024-01-31"
             )
     if readings:

@@ -17,9 +17,9 @@ from .clouds import FEWEST_ROWS
 from .clusters import Clustering
 from .graph import has_neck
 from .margins import Margins, Ties
-from .units import drift, isolation, keeps_to_periods, slow_and_fast
+from .units import depth_at_changes, isolation, slow_and_fast
 from .valleys import Valley, valley
-from ..sparse.directions import squared_lengths
+from ..sparse.directions import TINY, squared_lengths
 
 # %% auto #0
 __all__ = []
@@ -149,22 +149,23 @@ def valley_to_each(borders: Borders, facing: np.ndarray, needed: float) -> Valle
 # %% ../../nbs/groups/09_borders.ipynb #c01445c3
 LEAP = 3  # a separation: a drift passes through all that lies between its stretches, and seldom leaves so much
 STRIDES = 5  # times the drift of a stretch: a random walk leaves its stretches 1.5 to 4 times that apart
+GRADUAL = 0.75  # of the usual depth: at 0.6 some walks get a group, and a change of kind comes to about 1
 
 
 def may_be_drift(borders: Borders, ours: np.ndarray, facing: np.ndarray) -> bool:
     """Whether our clusters may be a stretch of time in a process that wanders."""
     if borders.margins.separations[facing].min() >= LEAP:
         return False
-    labels = borders.clustering.labels[borders.rows]
     first, second = np.nonzero(facing)
-    others = borders.rows[np.isin(labels, second)]
     squared_distance = squared_lengths(borders.means[first] - borders.means[second]).min()
-    for clock, (slow, _) in zip(borders.evidence.clocks, borders.variances, strict=True):
-        if squared_distance < STRIDES**2 * slow and keeps_to_periods(ours[labels], clock[borders.rows]):
-            as_a_whole = drift(borders.clustering.rounded.points[others], clock[others])
-            if squared_distance < STRIDES**2 * as_a_whole:
-                return True
-    return False
+    sides = depths(borders, facing), depths(borders, facing.T)
+    rows = np.concatenate([rows for rows, _ in sides])
+    relative = np.concatenate([margins / max(np.median(margins), TINY) for _, margins in sides])
+    inside = ours[borders.clustering.labels[rows]]
+    return any(
+        squared_distance < STRIDES**2 * slow and depth_at_changes(inside, relative, clock[rows]) < GRADUAL
+        for clock, (slow, _) in zip(borders.evidence.clocks, borders.variances, strict=True)
+    )
 
 # %% ../../nbs/groups/09_borders.ipynb #a95986ea
 MEDIAN_ROWS = 200  # of a side show where it lies

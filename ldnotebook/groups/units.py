@@ -70,21 +70,12 @@ def slow_and_fast(residuals: np.ndarray, labels: np.ndarray, clock: np.ndarray) 
     return max(squared_lengths(residuals).sum() / freedom - fast, 0), fast
 
 # %% ../../nbs/groups/05_units.ipynb #f5c7023a
-def drift(points: np.ndarray, clock: np.ndarray) -> float:
-    """The squared distance from the mean of the earlier half of the rows to that of the later half, beyond chance."""
-    if len(points) < 2:
-        return 0.0
-    earlier, later = np.array_split(points[np.argsort(clock)], 2)
-    step = later.mean(axis=0) - earlier.mean(axis=0)
-    by_chance = points.var(axis=0, ddof=1).sum() * (1 / len(earlier) + 1 / len(later))
-    return float(step @ step - by_chance)
-
-# %% ../../nbs/groups/05_units.ipynb #b631a5b6
-EXPLAINED = 0.25  # of the membership's variance: the earlier half of one of two alternating kinds has a third
+AROUND_A_CHANGE = 3  # rows on either side: a drift has not got far by then
 
 
-def keeps_to_periods(inside: np.ndarray, clock: np.ndarray) -> bool:
-    """Whether the rows `inside` come at other times than the rest."""
-    periods = np.array_split(inside[np.argsort(clock)], math.isqrt(len(inside)))
-    shares = [period.mean() for period in periods]
-    return bool(np.var(shares) > EXPLAINED * inside.var())
+def depth_at_changes(inside: np.ndarray, depths: np.ndarray, clock: np.ndarray) -> float:
+    """The usual one of the `depths`, among the rows that come just before or after a change of sides."""
+    order = np.argsort(clock)
+    changes = np.flatnonzero(np.diff(inside[order]))
+    around = changes[:, None] + np.arange(1 - AROUND_A_CHANGE, 1 + AROUND_A_CHANGE)
+    return float(np.median(depths[order[around.clip(0, len(order) - 1)]]))

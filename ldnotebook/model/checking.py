@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from ..data.input import as_table, row_labels
+from ..data.input import as_table, refuse_other_order, row_labels
 from ..describe.markers import LEANING, higher_and_lower
 from .estimator import ListDecodableMean, fit_known, fit_of
 from .fitting import Known
@@ -38,6 +38,7 @@ def fit_clusters(
     """A copy of `model` whose candidates are the clusters with these `labels`; and each candidate's label."""
     if model.method != "fast":
         raise ValueError(f"the clusters are given, so there is nothing for method={model.method!r} to find")
+    refuse_other_order(X, labels=labels)
     numbers, names = cluster_numbers(labels, as_table(X).X.shape[0])
     model = clone(model).set_params(max_candidates=len(names))
     fit_known(model, X, Known(time, batch, unit, numbers))

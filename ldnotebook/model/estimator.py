@@ -22,7 +22,7 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, v
 from ..data.archive import replace_file
 from ..data.blocks import Table
 from ..data.filling import Answer, despite_blanks, filled_table, refusing_blanks
-from ..data.input import as_rows, as_table, in_order, precision
+from ..data.input import as_rows, as_table, in_order, precision, refuse_other_order
 from ..data.messages import warn
 from ..describe import answers, summary
 from ..describe.markers import find_markers
@@ -151,6 +151,7 @@ def fit_known(model: ListDecodableMean, X: Any, known: Known) -> ListDecodableMe
     """`model`, fitted to `X` and to what is `known` of its rows."""
     parameters = model.get_params(deep=False)
     check_parameters(parameters)
+    refuse_other_order(X, time=known.time, batch=known.batch, unit=known.unit)
     if parameters["random_state"] is None:
         parameters["random_state"] = int(np.random.default_rng().integers(2**31))
     table = replace(as_table(X, exact=model.method == "proved"), progress=model.progress)
@@ -180,6 +181,7 @@ def table_of(model: ListDecodableMean, X: Any, batch: Any = None) -> Table:
 
 
 def _ask(model: ListDecodableMean, question: Callable[[Fit, Table], Answer], X: Any, batch: Any) -> Answer:
+    refuse_other_order(X, batch=batch)
     return ask(fit_of(model), question, _matched(model, X), batch)
 
 # %% ../../nbs/model/10_estimator.ipynb #efcdd90c

@@ -54,7 +54,7 @@ def choose_units(
         steps = np.full(len(scale), FIRST_COUNT / math.sqrt(max(depth, 1)))
         varies = nonzero_counts(sample.table.X) > 0
     else:
-        steps = summary.step / scale
+        steps = summary.grain / scale
         varies = summary.deviation > 0
         seldom_filled = varies & (summary.ties > 1 - TIED)
         if seldom_filled.any():  # then a column that seems empty may be one more of those

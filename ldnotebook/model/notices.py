@@ -17,8 +17,8 @@ from ..data.memory import free_memory, gigabytes
 from ..fast.marks import Moments
 from ..fast.reserves import NEAR
 from .listing import Columns, Listing
-from ..prepare.measurements import FILLED, LEAST_COLUMNS, MOST_ENTRIES
 from ..prepare.columns import Summary
+from ..prepare.measurements import FILLED, LEAST_COLUMNS, MOST_ENTRIES
 from ..prepare.parameters import Request, is_word
 from ..prepare.units import MEDIAN_ENTRIES
 from ..sparse.reduction import inlier_count

@@ -92,6 +92,7 @@ def describe_columns(rows: np.ndarray, precision: np.ndarray) -> list[np.ndarray
 
 # %% ../../nbs/prepare/02_columns.ipynb #b31f6423
 RARE = 0.25  # of the rows: a column that fewer fill is described by its entries alone, and is never made dense
+FAR_TIE = 4  # deviations: the step of a flag, or of rounded values, is two at most
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +110,11 @@ class Summary:
     def magnitudes(self) -> np.ndarray:
         """Of each column's usual entries."""
         return np.maximum(np.abs(self.median), self.deviation * (self.ties < 1 - TIED))
+
+    @property
+    def grain(self) -> np.ndarray:
+        """The step between each column's usual values. A tie that lies far from them, as -999 does, gives none."""
+        return self.step * (self.step <= FAR_TIE * self.deviation)
 
     @classmethod
     def of(cls, rows: Any, precision: np.ndarray) -> Summary:

@@ -107,7 +107,7 @@ class Measurements:
 
     def usual_step(self, summary: Summary) -> float:
         """That of the usual column: zero unless most have ties."""
-        return float(np.median(self.steps(summary).diagonal()))
+        return float(np.median(self.bend(summary.grain[self.columns] / self.unit)))
 
     def narrowed(self, directions: np.ndarray) -> tuple[Self, np.ndarray]:
         """Itself and the `directions`, without the columns that they do not use."""

@@ -26,8 +26,11 @@ __all__ = []
 _ID_NAME = re.compile(r"id_.*|(.*_)?(id|zip|sku|(zip|post|postal|bar)_?code)_?")
 _CODE_NAME = re.compile(r"(.*_)?(code|key|index|no|nr|num|number|serial|phone|customer|order|invoice|account|user)_?")
 _NUMBERING_NAME = re.compile(r"(order|invoice|account|customer|serial|phone)_(no|nr|num|number|code|key)_?")
-_DATE_NAME = re.compile(r"(?!.*to_date)(day|(.*_)?(date|datetime|timestamp)(_.*)?|(created|updated)_at)")
-_FIRST_DAY = 20_000  # a spreadsheet's number for a day in 1954
+_DATE_NAME = re.compile(
+    r"(?!(.*_)?(to|at|on|by|per|since)_.*date)(day|(.*_)?(date|datetime|timestamp)(_.*)?|(created|updated)_at)"
+)
+_DAYS = 20_000, 60_000  # a spreadsheet's numbers for days in 1954 and 2064
+_FIRST_SECOND = 1e8  # a clock's count in 1973
 _FIRST_YEAR = 1900
 _FIRST_MONTH = 190_001  # the smallest number that spells a date
 _CALENDAR = (
@@ -51,7 +54,9 @@ def _words(name: str) -> str:
 
 def counts_time(name: str, values: np.ndarray) -> bool:
     """Whether a column counts days or seconds since an epoch."""
-    return bool(_DATE_NAME.fullmatch(_words(name)) and values.min() > _FIRST_DAY)
+    if not _DATE_NAME.fullmatch(_words(name)):
+        return False
+    return bool(values.min() > _FIRST_SECOND or _DAYS[0] < values.min() <= values.max() < _DAYS[1])
 
 
 def _spell_dates(values: np.ndarray) -> bool:
@@ -79,12 +84,14 @@ def _role(column: pd.Series, values: np.ndarray) -> str:
     steps = np.diff(values)
     telling = len(values) >= _TELLING_ROWS
     rising = telling and (steps.min() > 0 or steps.max() < 0)
-    if not (np.floor(values) == values).all():
-        if _resemble_dates(values):
-            return "doubtful"
-        return "suspect" if rising else "measurement"
+    name = _words(column.name)
     low = values.min()
     high = values.max()
+    may_be_dates = (_DATE_NAME.fullmatch(name) and low > _DAYS[0]) or _resemble_dates(values)
+    if not (np.floor(values) == values).all():
+        if may_be_dates:
+            return "doubtful"
+        return "suspect" if rising else "measurement"
     if low >= _FIRST_MONTH and _spell_dates(values):
         return "date"
     if not is_plain(column.dtype) and spelled(column).str.fullmatch(r"0\d{4,}").any():
@@ -95,15 +102,15 @@ def _role(column: pd.Series, values: np.ndarray) -> str:
     distinct = high - low >= len(steps) and len(np.unique(values)) == len(values)
     lengths = {len(f"{end:.0f}") for end in (low, high)}
     digits = lengths.pop() if len(lengths) == 1 else 0  # that all the numbers have
-    name = _words(column.name)
     if _ID_NAME.fullmatch(name):
-        return "code" if distinct or digits >= _ID_DIGITS else "doubtful"
+        one_length = digits >= _ID_DIGITS and not name.startswith("id_")  # id_count may be an amount
+        return "code" if distinct or one_length else "doubtful"
     if _CODE_NAME.fullmatch(name):
         if not rising and digits < _CODE_DIGITS:
             return "suspect"
         return "code" if by_ones or _NUMBERING_NAME.fullmatch(name) else "doubtful"
     long = low >= _LONG and column.nunique() >= _TELLING_ROWS and spelled(column).str.isdigit().any()
-    if long or (rising and np.ptp(steps) > 1) or _resemble_dates(values):
+    if long or (rising and np.ptp(steps) > 1) or may_be_dates:
         return "doubtful"
     return "suspect" if distinct and telling else "measurement"
 
@@ -182,21 +189,27 @@ def measurements(cells: pd.DataFrame, form: Format, keep: Collection[str] = ()) 
 _TOTAL_TOLERANCE = 1e-4  # a total is saved with as few digits as its terms
 
 
+@np.errstate(over="ignore", invalid="ignore")
+def _holds_totals(values: np.ndarray, end: int) -> bool:
+    others = values[:-1] if end else values[1:]
+    sums = others.sum(axis=0, where=~np.isnan(others))
+    equal = np.isclose(values[end], sums, rtol=_TOTAL_TOLERANCE, atol=0) & (sums != 0)
+    return bool(2 * equal.sum() > np.count_nonzero(sums))
+
+
 def without_totals(X: pd.DataFrame, totals: str | None) -> pd.DataFrame:
     """The rows to fit. The index says where each is in the file."""
     values = X.to_numpy(float)
-    with np.errstate(over="ignore", invalid="ignore"):
-        sums = values[:-1].sum(axis=0, where=~np.isnan(values[:-1]))
-        equal = np.isclose(values[-1], sums, rtol=_TOTAL_TOLERANCE, atol=0) & (sums != 0)
-    if totals == "keep" or len(X) < _TELLING_ROWS // 2 or 2 * equal.sum() <= np.count_nonzero(sums):
+    ends = [end for end in (0, len(X) - 1) if _holds_totals(values, end)]
+    if totals == "keep" or len(X) < _TELLING_ROWS // 2 or not ends:
         return X
-    place = f"{X.index.name} {X.index[-1]}"
+    place = f"{X.index.name} {X.index[ends[0]]}"
     if totals is None:
         raise ValueError(
             f"{place} seems to hold the columns' totals: pass `totals='drop'`, or `totals='keep'` if it is a reading"
         )
     warn(f"left out {place}, which holds the columns' totals")
-    return X.iloc[:-1]
+    return X.drop(index=X.index[ends[0]])
 
 # %% ../../nbs/tables/03_columns.ipynb #d6e6bd58
 MAX_LEVELS = 1000  # a column with more values names rows, not kinds of row

@@ -33,6 +33,12 @@ def _filled(row: Iterable[str]) -> int:
     return sum(map(bool, map(str.strip, row)))
 
 
+def _is_like(name: str, cell: str) -> bool:
+    """Whether a name is a number, plain or with the symbols of the cell beneath it. `400 nm` above `0.5` is not."""
+    own, theirs = (re.sub(r"[-+\d.,'()\s]", "", text) for text in (name, cell))
+    return bool(PLAIN_NUMBER.fullmatch(name)) or (own == theirs and looks_numeric(name))
+
+
 def split_header(sample: _Rows, form: Format) -> tuple[list[str], int]:
     """The columns' names, and the number of the first row beneath them."""
     lines = [line for line in sample if _filled(sample[line])]
@@ -51,10 +57,9 @@ def split_header(sample: _Rows, form: Format) -> tuple[list[str], int]:
     names[0] = re.sub("^# (?!of )", "", names[0])
     if names[0] == "#" and len(names) > len(first_row):
         del names[0]
-    above_numbers = [name for name, cell in zip(names, first_row, strict=False) if name and looks_numeric(cell)]
-    if form.header is None and 2 * sum(bool(PLAIN_NUMBER.fullmatch(name)) for name in above_numbers) > len(
-        above_numbers
-    ):
+    above = [(name, cell) for name, cell in zip(names, first_row, strict=False) if name and looks_numeric(cell)]
+    above_numbers = [name for name, _ in above]
+    if form.header is None and 2 * sum(_is_like(name, cell) for name, cell in above) > len(above):
         if above_numbers != list(map(str, range(len(above_numbers)))):
             raise ValueError(
                 f"line {line} holds numbers: pass `header=False` if they are data, or `header=True` if they are names"

@@ -38,8 +38,8 @@ class Format:
     skip_rows: int = 0
     sheet: str | int | None = None
     header: bool | None = None
-    na_values: Sequence[str] = ()  # further texts that stand for a missing cell
-    totals: str | None = None  # "drop" or "keep" a last row that holds the columns' sums
+    na_values: Sequence[str] = ()  # further texts or numbers that stand for a missing cell
+    totals: str | None = None  # "drop" or "keep" a first or last row that holds the columns' sums
     layer: str | None = None  # of an .h5ad file
     transpose: bool = False  # whether the rows to fit run along the top
     unturned: Sequence[str] = ()  # the file's columns to leave out before it is transposed

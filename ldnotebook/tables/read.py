@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ..data.arrays import entries_of, with_entries
 from ..data.messages import listed, warn
 from .cells import is_plain, spelled
 from .columns import find_levels, indicators, is_index, measurements, refuse_repeats, without_totals
@@ -78,12 +79,30 @@ def _with_indicators(X: Any, parts: list[sparse.csr_array]) -> Any:
     return np.hstack([X, ones.toarray()])
 
 
+def _without_codes(X: Any, form: Format) -> Any:
+    """`X` with NaN for the numbers among `na_values`, such as -999, however the file spells or stores them."""
+    codes = pd.to_numeric(pd.Series(form.na_values, dtype=object), errors="coerce").dropna().to_numpy(float)
+    if not len(codes):
+        return X
+    if isinstance(X, pd.DataFrame):
+        return X.mask(X.apply(lambda column: _is_among(column.to_numpy(), codes)))
+    if sparse.issparse(X) and 0 in codes:
+        raise ValueError("the zeros of a sparse matrix cannot stand for missing cells; take 0 out of `na_values`")
+    entries = np.where(_is_among(entries_of(X), codes), np.nan, entries_of(X))
+    return with_entries(X, entries) if sparse.issparse(X) else entries
+
+
+def _is_among(entries: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return np.isin(entries, codes.astype(np.result_type(entries, np.float32)))  # -99.9 is another number in float32
+
+
 def _kept(X: Any, source: Source) -> np.ndarray:
     return source.cells.index.isin(X.index) if isinstance(X, pd.DataFrame) else np.ones(X.shape[0], bool)
 
 
 def assemble(X: Any, source: Source, reading: Reading, path: Path, labels: Sequence[str] = ()) -> FileTable:
     """The table whose measurements are `X`, which are taken from `source`."""
+    X = _without_codes(X, source.form)
     kept = _kept(X, source)
     rows = pd.RangeIndex(X.shape[0])
     places = X.index if isinstance(X, pd.DataFrame) else rows.rename("row")
@@ -168,8 +187,9 @@ def read_table(
     aside: Sequence[str] = (),  # labels or times, returned in `.aside` and not fitted (unless among `categories`)
     layer: str | None = None,  # of an .h5ad file, to read in place of `.X`; "raw" is `.raw`
     transpose: bool = False,  # whether the rows to fit run along the top, with the genes down the side
-    totals: str | None = None,  # "drop" or "keep" a last row that holds the columns' sums; by default it is an error
-    na_values: Sequence[str] = (),  # texts that stand for a missing cell, beside the usual ones such as NA
+    totals: str
+    | None = None,  # "drop" or "keep" a first or last row that holds the columns' sums; by default it is an error
+    na_values: Sequence[str] = (),  # texts or numbers that stand for a missing cell, beside the usual ones such as NA
     **options: Any,  # for text and workbooks: sep, decimal, thousands, encoding, skip_rows, sheet, header
 ) -> FileTable:
     """Read the numbers in a file. Missing cells stay NaN, for `handle_missing`."""
@@ -204,8 +224,8 @@ def read_table(
                 f"no column holds numbers (found {listed(source.names)}); check `sep`, or pass `keep` or `categories`"
             )
         kept = _kept(X, source)
-        if totals == "drop" and kept[-1]:
-            warn("dropped no row, since the last does not hold the columns' totals")
+        if totals == "drop" and kept[[0, -1]].all():
+            warn("dropped no row, since neither the first nor the last holds the columns' totals")
         levels = {name: find_levels(spelled(source.column(name))[kept]) for name in categories}
         form = replace(form, seen=source.form.seen)
         reading = Reading(measured, source.named, len(source.names), id, aside, levels, form, embedded and not levels)
