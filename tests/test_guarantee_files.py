@@ -225,14 +225,32 @@ def test_moved_candidates_are_refused_though_all_files_agree(result, radius):
     assert main(["verify", "guarantee.npz", "t.csv"]) == (0 if np.isnan(radius) else 2)  # alone, it names no model
 
 
-@pytest.mark.parametrize("name", ["report.html", "candidates.csv", "labels.csv"])
-def test_an_edited_file_of_the_folder_is_refused(result, capsys, name):
-    if name == "report.html":
-        Path(name).write_text(Path(name).read_text("utf-8").replace("(radius ", "(radius 0.", 1), "utf-8")
-    else:
-        column = "mean" if name == "candidates.csv" else "candidate"
-        pd.read_csv(name).eval(f"{column} = {column} + 1").to_csv(name, index=False)
+def test_an_edited_report_is_refused(result, capsys):
+    page = Path("report.html")
+    page.write_text(page.read_text("utf-8").replace("(radius ", "(radius 0.", 1), "utf-8")
+    assert main(["verify", ".", "t.csv"]) == 2 and page.name in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "edit"),
+    [
+        ("candidates.csv", "mean = mean + 1"),
+        ("labels.csv", "candidate = candidate + 1"),
+        ("labels.csv", "candidate = -1"),
+        ("labels.csv", "group = -1 - group"),
+        ("groups.csv", "candidates = candidates - 1"),
+        ("groups.csv", "rows = rows + 50"),
+    ],
+)
+def test_an_edited_table_of_the_folder_is_refused(result, capsys, name, edit):
+    pd.read_csv(name).eval(edit).to_csv(name, index=False)
     assert main(["verify", ".", "t.csv"]) == 2 and name in capsys.readouterr().err
+
+
+def test_a_folder_with_no_group_verifies(scratch):
+    np.save("t.npy", X[~PROBLEM.inliers])
+    assert main(["fit", "t.npy", "--guarantee", "--out", "out"]) == main(["verify", "out", "t.npy"]) == 0
+    assert pd.read_csv("out/groups.csv").empty
 
 
 def test_a_guarantee_of_another_fit_is_not_saved_with_a_model(proof, tmp_path):

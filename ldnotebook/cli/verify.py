@@ -11,6 +11,8 @@ import json
 import re
 import shutil
 import textwrap
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +24,9 @@ from .predict import reading_of, saved_model
 from ..data.filling import lent_values
 from ..guarantee.result import Guarantee, load_guarantee
 from ..guarantee.words import proved_clauses, remarks
+from ..model.estimator import ListDecodableMean
 from ..report.files import restore
-from ..report.results import check_same_fit, same_labels
+from ..report.results import RELABELLED, check_same_fit
 from ..tables import handle_missing, read_like, read_table
 from ..tables.missing import find_gaps, matrix, with_cells, without_void_rows
 from ..tables.read import FileTable
@@ -64,7 +67,7 @@ def _check_settings(path: Path, proof: Guarantee) -> None:
         raise ValueError(f"{path} and the proof differ in the guarantee's {', '.join(changed)}")
 
 
-def _report_agrees(path: Path, proof: Guarantee, table: FileTable) -> bool:
+def _report_agrees(path: Path, proof: Guarantee) -> bool:
     page = html.unescape(path.read_text("utf-8"))
     findings = {finding["text"] for finding in proof.findings}
     return proof.sentence in page and repr(proof) in page and set(_FINDING.findall(page)) <= findings
@@ -80,20 +83,24 @@ def _candidates_agree(path: Path, proof: Guarantee, table: FileTable) -> bool:
     return np.allclose(lines[["mean", "shift"]].astype(float), np.c_[means, shifts], atol=1e-9 * np.abs(np.c_[means]))
 
 
-def _labels_agree(path: Path, proof: Guarantee, table: FileTable) -> bool:
-    return same_labels(proof, pd.read_csv(path)["candidate"].dropna().to_numpy(int))
+def _labels_agree(path: Path, model: ListDecodableMean) -> bool:
+    written = pd.read_csv(path, usecols=["candidate", "group"]).dropna()
+    differs = (written["candidate"] != model.labels_) | (written["group"] != model.group_labels_)
+    return differs.mean() <= RELABELLED
 
 
-_CHECKS = {"report.html": _report_agrees, "candidates.csv": _candidates_agree, "labels.csv": _labels_agree}
+def _groups_agree(path: Path, model: ListDecodableMean) -> bool:
+    written = pd.read_csv(path, dtype={"candidates": str}, index_col="group")
+    written["candidates"] = [tuple(map(int, text.split())) for text in written["candidates"]]
+    columns = ["candidates", "rows", "parent"]
+    return written[columns].to_dict() == model.groups_[columns].to_dict()
 
 
-def _check_files(folder: Path, proof: Guarantee, table: FileTable) -> None:
-    for name, agrees in _CHECKS.items():
-        try:
-            if (folder / name).exists() and not agrees(folder / name, proof, table):
-                raise ValueError
-        except (ValueError, LookupError):
-            raise ValueError(f"not verified: {folder / name} does not say what the proof says") from None
+def _check_file(path: Path, agrees: Callable[..., bool], *expected: Any) -> None:
+    with suppress(ValueError, LookupError, AttributeError):  # what cannot be read does not agree
+        if not path.exists() or agrees(path, *expected):
+            return
+    raise ValueError(f"not verified: {path} does not say what the proof says")
 
 # %% ../../nbs/cli/06_verify.ipynb #48a4d849
 def _check_proof(proof: Guarantee, X: Any, file: str) -> None:
@@ -128,8 +135,11 @@ def verify(args: argparse.Namespace) -> list[str]:
         record, how, _ = reading_of(model)
         table = _as_proved(read_like(args.file, record, **given(args, FORMAT)), args.missing or how, proof)
         _check_proof(proof, table.X, args.file)
-        _check_files(place, proof, table)
-        unchecked.append("the p-values, the markers and any certificate in the folder")
+        _check_file(place / "report.html", _report_agrees, proof)
+        _check_file(place / "candidates.csv", _candidates_agree, proof, table)
+        _check_file(place / "labels.csv", _labels_agree, model)
+        _check_file(place / "groups.csv", _groups_agree, model)
+        unchecked.append("all else in the folder, such as the p-values, the markers and any certificate or theorem")
     else:
         table = _as_proved(read_table(args.file, **given(args, COLUMNS | FORMAT)), args.missing or "fill", proof)
         _check_proof(proof, table.X, args.file)

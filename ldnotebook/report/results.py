@@ -20,7 +20,7 @@ import pandas as pd
 from ..data.checks import as_pandas
 from ..data.input import holds_rows
 from ..data.messages import warn
-from ..model.estimator import ListDecodableMean
+from ..model.estimator import ListDecodableMean, fit_of
 from .files import apostrophes, csv_text, restore, write_together
 from .findings import Extras, Result
 from .fitted import FittedRows
@@ -85,23 +85,19 @@ def check_destination(
             raise ValueError(f"{path} exists; pass `force=True` to replace that result, or save to another folder")
 
 # %% ../../nbs/report/08_results.ipynb #f41ab0ad
-_RELABELLED = 0.01  # of the rows: one on a border may change sides when it is labelled again
-
-
-def same_labels(guarantee: Guarantee, labels: np.ndarray) -> bool:
-    """Whether the assigned rows have the candidates that the guarantee's findings rest on."""
-    theirs = guarantee.fitted.labels
-    return len(labels) == len(theirs) and np.mean((labels >= 0) & (labels != theirs)) <= _RELABELLED
+RELABELLED = 0.01  # of the rows: one on a border may change sides when it is labelled again
 
 
 def check_same_fit(guarantee: Guarantee, model: ListDecodableMean) -> None:
     """Raise ValueError unless the candidates, groups and units that the guarantee calls the fit's are the model's."""
-    groups = [np.flatnonzero(members).tolist() for members in guarantee.fitted.members]
+    fit = fit_of(model)
+    labels = guarantee.fitted.labels  # these also place the rows that the model leaves unassigned
     if not (
         np.array_equal(guarantee.means[: guarantee.n_candidates], model.means_)
         and np.all(guarantee.scaling.scale == model.scale_)
-        and groups == list(map(sorted, model.groups_["candidates"]))
-        and same_labels(guarantee, model.labels_)
+        and np.array_equal(guarantee.fitted.members, fit.groups.members)
+        and len(labels) == len(fit.labels)
+        and np.mean((fit.labels >= 0) & (fit.labels != labels)) <= RELABELLED
     ):
         raise ValueError("the guarantee has other candidates, groups or units than the model: it is of another fit")
 
