@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from .data.blocks import Block, Table
+from .data.checks import check_count
 from .data.sampling import some_of
 from .describe import answers
 from .describe.summary import column_names
@@ -105,8 +106,7 @@ def plot_candidates(
     ax: Axes | None = None,
 ) -> Axes:
     """A heat map of each candidate's shift in the marked columns."""
-    if not isinstance(max_features, Integral) or max_features < 1:
-        raise ValueError(f"max_features must be a whole number of at least 1, got {max_features!r}")
+    check_count("max_features", max_features)
     marks, shifts = _marks(model, feature_names, groups)
     shares = model.groups_["rows"].to_numpy() / len(model.labels_) if groups else model.weights_
     wanted = list(np.flatnonzero(shares) if candidates is None else candidates) or [0]

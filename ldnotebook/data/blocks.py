@@ -5,18 +5,21 @@
 # %% ../../nbs/data/01_blocks.ipynb #dc6d5dff
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from threading import Lock
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import ThreadpoolController
 
 from .arrays import divided, entries_of, in_blocks, is_dask, row_slices, stacked, with_entries
 from .memory import free_memory
 from .messages import progress_bar
-from .threads import in_parallel
 
 # %% auto #0
 __all__ = []
@@ -105,6 +108,33 @@ class Block:
         """Some columns of some rows as an array, which may be the table's own and must not be changed."""
         part = self.values[rows][:, columns]
         return part.toarray() - self.offset[columns].astype(part.dtype) if sparse.issparse(part) else part
+
+# %% ../../nbs/data/01_blocks.ipynb #04650bb6
+_MOST_THREADS = 4  # each holds a block's temporary arrays, and more would only wait for the memory and the interpreter
+_BUSY = Lock()  # the limit on the products belongs to the process, so one caller at a time may set it
+
+
+@cache
+def _products() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def in_parallel(work: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """`map(work, items)`, on several threads. Only a few results wait at any time."""
+    threads = min(max((pool["num_threads"] for pool in _products().info()), default=1), _MOST_THREADS, len(items))
+    if threads < 2 or not _BUSY.acquire(blocking=False):
+        yield from map(work, items)
+        return
+    try:
+        with _products().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+            waiting: deque[Future] = deque()
+            for item in items:
+                waiting.append(pool.submit(work, item))
+                if len(waiting) > 2 * threads:
+                    yield waiting.popleft().result()
+            yield from (future.result() for future in waiting)
+    finally:
+        _BUSY.release()
 
 # %% ../../nbs/data/01_blocks.ipynb #30149fd0
 Visit = Callable[[Block], tuple[np.ndarray, Any]]

@@ -57,11 +57,6 @@ class Comparisons:
         """Makes the pass. No `spared` row counts as too strange."""
         return cls(fit, table.names, Totals.of(fit, table, reference_of(fit)[0], spared))
 
-    @property
-    def rows(self) -> pd.DataFrame:
-        """Each row's `candidate`, the `confidence` in it, and its `typicality`."""
-        return self.totals.rows
-
     def bins_of(self, candidates: np.ndarray) -> np.ndarray:
         """Which bins hold the rows of these candidates."""
         return np.append(candidates[self.totals.tally.bins[:-1] < len(self.totals.count) - 1], False)

@@ -14,12 +14,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.checks import numeric_matrix
+from ..data.sampling import count_labels
 from .proof import offset_of
 from .radius import least_passing
 from .scaling import UNSCALED, Scaling, Unpickled, checked_fit
 from .words import finite
 from ..sos.certificates import check_gram_size
-from ..sos.certify import MomentCertificate, certify_moment, rounded_up
+from ..sos.certify import MomentCertificate, certify_moment, moment_name, rounded_up
 from ..sparse.moments import check_order, check_sparsity, subset_shift
 from ..sparse.reduction import inlier_count
 
@@ -70,7 +71,7 @@ class ListCertificate(Unpickled):
     @property
     def sizes(self) -> np.ndarray:
         """The number of rows of each candidate."""
-        return np.bincount(self.labels[self.labels >= 0], minlength=len(self.means))
+        return count_labels(self.labels, len(self.means))
 
     @property
     def unassigned(self) -> int:
@@ -138,7 +139,7 @@ class ListCertificate(Unpickled):
         }
 
     def __repr__(self) -> str:
-        moment = "variance" if self.t == 2 else f"central moment of order {self.t}"
+        moment = moment_name(self.t)
         assumed = (
             f"Assumed, not checked: the inliers are at least {self.min_rows:,} of the {len(self.labels):,} rows, and "
             f"their {moment} is at most {self.moment_bound:.6g} along every unit direction that uses at most {self.k} "
@@ -188,9 +189,9 @@ def certify_candidates(
     m, n = Z.shape
     k = check_sparsity(k, n)
     check_gram_size(n, t)
-    for name, share in [("alpha", alpha), ("overlap", overlap)]:
-        if not (isinstance(share, Real) and 0 < float(share) <= 1):
-            raise ValueError(f"{name} must lie in (0, 1], got {share!r}")
+    inlier_count(alpha, m)  # refuses a bad alpha
+    if not (isinstance(overlap, Real) and 0 < float(overlap) <= 1):
+        raise ValueError(f"overlap must lie in (0, 1], got {overlap!r}")
     if not (isinstance(moment_bound, Real) and 0 <= float(moment_bound) < np.inf):
         raise ValueError(f"moment_bound must be a finite nonnegative number, got {moment_bound!r}")
     labels, centres = checked_fit(labels, candidates, scaling, m, n)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from .exclusion import Metric, distances
-from ..sparse.truncation import truncate
+from ..sparse.truncation import sparse_units
 
 # %% auto #0
 __all__ = []
@@ -18,14 +18,7 @@ __all__ = []
 _POWER_STEPS = 3  # a start has mostly settled on its columns by then
 
 
-def sparse_units(vectors: np.ndarray, k: int) -> np.ndarray:
-    """The k largest entries of each nonzero row, scaled to length one."""
-    kept = truncate(vectors, k)
-    lengths = np.linalg.norm(kept, axis=1)
-    return kept[lengths > 0] / lengths[lengths > 0, None]
-
-
-def wide_directions(Y: np.ndarray, starts: np.ndarray, k: int) -> np.ndarray:
+def power_iteration(Y: np.ndarray, starts: np.ndarray, k: int) -> np.ndarray:
     """k-sparse unit directions along which `Y` is large, by truncated power iteration from each start."""
     V = sparse_units(starts, k)
     for _ in range(_POWER_STEPS):
@@ -91,5 +84,5 @@ def improve_metric(
         total = identity + weights[best].sum()
         metric = Metric(identity / total / n, V[best] * np.sqrt(weights[best, None] / total))
         columns = np.argsort(-np.square(D).sum(axis=0))[:_COLUMNS]
-        new = np.vstack([np.arange(n) == columns[:, None], wide_directions(D, D[:_NEW], k)])
+        new = np.vstack([np.arange(n) == columns[:, None], power_iteration(D, D[:_NEW], k)])
     return metric

@@ -9,11 +9,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .metric import sparse_units
 from .pooling import Part
 from .proof import mean_row
 from .search import tight_parts
-from ..sparse.truncation import sparse_norm, truncate
+from ..sparse.truncation import sparse_norm, sparse_units, truncate
 
 # %% auto #0
 __all__ = []

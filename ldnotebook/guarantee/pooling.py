@@ -13,7 +13,7 @@ from scipy import sparse
 
 from .anchor import clearances_of, trial_weights
 from .group import group_weight
-from .metric import wide_directions
+from .metric import power_iteration
 from .proof import centre_radii, largest, mean_row
 from .radius import least_radius
 from ..sparse.moments import search_moment
@@ -88,7 +88,7 @@ def _between(sizes: np.ndarray, means: np.ndarray, k: int) -> float:
     """An estimate of the moment of a union, were each part all at its mean."""
     Y = (means - _joint_mean(sizes, means)) * np.sqrt(sizes / sizes.sum())[:, None]
     starts = Y[np.argsort(-np.square(Y).sum(axis=1))[:_STARTS]]
-    return float(np.square(Y @ wide_directions(Y, starts, k).T).sum(axis=0).max(initial=0))
+    return float(np.square(Y @ power_iteration(Y, starts, k).T).sum(axis=0).max(initial=0))
 
 
 def _apart(Z: np.ndarray, parts: Sequence[Part], B: np.ndarray, g: int, k: int, M: float, elsewhere: float) -> float:

@@ -5,12 +5,11 @@
 # %% ../../nbs/hardness/05_low_degree.ipynb #d4fffc5e
 from __future__ import annotations
 
-from numbers import Integral
-
 import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import binom, hypergeom
 
+from ..data.checks import check_count
 from .moment_matching import MatchedMixture
 from ..sparse.moments import check_sparsity
 
@@ -47,9 +46,9 @@ def _log_power_coefficients(squares: np.ndarray, power: int, t: int) -> np.ndarr
 
 def low_degree_norm(mixture: MatchedMixture, n: int, k: int, rows: int, degree: int) -> float:
     """The squared norm of the likelihood ratio up to `degree`: 1 plus the best squared advantage. May be infinite."""
-    for name, count in (("n", n), ("rows", rows), ("degree", degree)):
-        if not isinstance(count, Integral) or count < 1:
-            raise ValueError(f"{name} must be a positive integer, got {count!r}")
+    check_count("n", n)
+    check_count("rows", rows)
+    check_count("degree", degree)
     k = check_sparsity(k, n)
     if degree > MAX_DEGREE or k > MAX_SPARSITY:
         raise ValueError(f"the limits are degree {MAX_DEGREE} and k={MAX_SPARSITY}, got degree {degree} and k={k}")

@@ -6,11 +6,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from ..data.checks import check_count
 
 # %% auto #0
 __all__ = []
@@ -38,8 +39,7 @@ def detect_by_decoding(
     rng = np.random.default_rng(random_state)
     if X.ndim != 2 or len(X) < 2 or X.size == 0:
         raise ValueError(f"X must be a table with at least two rows, got shape {X.shape}")
-    if not isinstance(max_candidates, Integral) or max_candidates < 1:
-        raise ValueError(f"max_candidates must be a positive integer, got {max_candidates!r}")
+    check_count("max_candidates", max_candidates)
     n = X.shape[1]
 
     def directions(rows: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from .sample import check_sample, islands, sampled_inliers
 from .search import find_cuts
 from .theorem import Listed, heavy_cliques, list_cliques, list_radius, rate_budget
 from .weights import energy_limit
-from ..sos.certify import rounded_up
+from ..sos.certify import moment_name, rounded_up
 from ..sparse.moments import check_sparsity
 from ..sparse.reduction import claim_size, inlier_count
 
@@ -57,7 +57,7 @@ class Theorem:
         sampled = self.rows < self.table_rows
         subject = f"those among the {self.rows:,} sampled rows" if sampled else "they"
         mean = "the mean of these sampled inliers" if sampled else "their mean"
-        moment = "variance" if self.t == 2 else f"central moment of order {self.t}"
+        moment = moment_name(self.t)
         columns = "one column" if self.k == 1 else f"{self.k} columns"
         chance = "" if self.probability == 1 else f", with probability at least {self.probability:g},"
         return (

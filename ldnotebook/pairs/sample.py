@@ -10,6 +10,7 @@ import math
 import numpy as np
 from scipy.stats import hypergeom
 
+from ..data.sampling import rows_by_label
 from .algorithm import MAX_PAIR_ENTRIES, most_paired_rows
 from .anchors import MISS, anchor_count
 from ..sos.oracle import check_size
@@ -74,5 +75,4 @@ def islands(X: np.ndarray, moment_bound: float, t: int) -> list[np.ndarray]:
         if len(after_gaps):
             sides = np.searchsorted(after_gaps, column, side="right")
             labels = np.unique(labels * len(X) + sides, return_inverse=True)[1]
-    by_island = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
-    return sorted(by_island, key=len, reverse=True)
+    return sorted(rows_by_label(labels, labels.max() + 1), key=len, reverse=True)

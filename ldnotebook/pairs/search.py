@@ -16,7 +16,7 @@ from .algorithm import MAX_PAIR_ENTRIES
 from .weights import cut_rate, next_level
 from ..sparse.directions import wide_directions
 from ..sparse.moments import power
-from ..sparse.truncation import truncate
+from ..sparse.truncation import sparse_units
 
 # %% auto #0
 __all__ = []
@@ -76,14 +76,6 @@ _STARTS = 24  # heaviest pairs, and as many columns
 _POWER_STEPS = 3  # enough to settle on a support; a later round mends what is left
 
 
-def _sparse_units(vectors: np.ndarray, k: int) -> np.ndarray:
-    """Each vector's k largest entries, scaled to length 1. Vectors of zeros are left out."""
-    peaks = np.abs(vectors).max(axis=1, keepdims=True)
-    nonzero = peaks[:, 0] > 0
-    kept = truncate(vectors[nonzero] / peaks[nonzero], k)
-    return kept / np.linalg.norm(kept, axis=1, keepdims=True)
-
-
 def propose(differences: np.ndarray, weights: np.ndarray, k: int, t: int, rng: np.random.Generator) -> np.ndarray:
     """Sparse unit directions, one in each row, along which these weighted pairs have a high energy."""
     n = differences.shape[1]
@@ -98,11 +90,11 @@ def propose(differences: np.ndarray, weights: np.ndarray, k: int, t: int, rng: n
     heavy_columns = np.argsort(-scores.sum(axis=0))[:_STARTS]
     axes = np.arange(n) == heavy_columns[:, None]
 
-    directions = _sparse_units(np.vstack([wide, weighted[heavy_pairs], axes]), k)
+    directions = sparse_units(np.vstack([wide, weighted[heavy_pairs], axes]), k)
     for _ in range(_POWER_STEPS):
         projections = directions.astype(np.float32) @ weighted.T
         projections /= np.abs(projections).max(initial=0) or 1
-        directions = _sparse_units(power(projections, t - 1) @ weighted, k)
+        directions = sparse_units(power(projections, t - 1) @ weighted, k)
     return directions
 
 # %% ../../nbs/pairs/13_search.ipynb #a31e0c0a

@@ -6,18 +6,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..data.messages import counted, joined
+from ..data.messages import counted, joined, percent
 from ..describe.markers import reference_of
 from .fitted import FittedRows
 from .labels import cross, episodes
 from .portraits import Portrait, portraits
-from .words import percent
 
 # %% auto #0
 __all__ = []
@@ -181,7 +180,7 @@ def findings(rows: FittedRows, drawn: list[Portrait], extras: Extras) -> dict[st
         "unassigned": int(np.sum(fit.labels < 0)),
         "describe_unassigned": unassigned.get("describe"),
         "certified": bool(fit.certified) if fit.settings["method"] == "proved" else None,
-        "theorem": theorem and asdict(theorem) | {"sentence": theorem.sentence},
+        "theorem": theorem and theorem.to_dict(),
         "command": extras.command,
         "selected": extras.selected,
         "certificate": extras.certificate and extras.certificate.to_dict(),

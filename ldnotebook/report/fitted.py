@@ -125,7 +125,7 @@ class FittedRows:
 
         self.table = table_of(model, self.X, self.batch)
         compared = Comparisons.of(fit, self.table, spared=fit.held_out & (fit.labels >= 0))
-        self.placed = as_written(fit, compared.rows)
+        self.placed = as_written(fit, compared.totals.rows)
         wrong = np.sum(self.placed["candidate"] != fit.labels)
         if wrong > _BORDER * m:
             raise ValueError(

@@ -5,13 +5,13 @@
 # %% ../../nbs/report/03_labels.ipynb #2fc1e7b5
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..data.messages import NAMED, joined
+from ..data.messages import NAMED, counted, joined
 from ..data.times import ISO_DATE, read_times
 
 # %% auto #0
@@ -86,3 +86,21 @@ def episodes(sets: Iterable[np.ndarray], column: pd.Series) -> list[list[dict[st
         runs = own["shown"].groupby((own["step"].diff() > _BRIDGED + 1).cumsum())
         found.append(runs.agg(start="first", end="last", rows="size").to_dict("records"))
     return found
+
+# %% ../../nbs/report/03_labels.ipynb #638e7506
+def commonest(counts: Mapping[str, int]) -> str:
+    """Such as "north 90%, south 10%"."""
+    total = sum(counts.values())
+    values = list(counts)[:NAMED]
+    named = [value for value in values if 100 * counts[value] >= total] or values
+    more = f" and {len(counts) - len(named):,} more" if len(counts) > len(named) else ""
+    return ", ".join(f"{value} {counts[value] / total:.0%}" for value in named) + more
+
+
+def longest(runs: Sequence[Mapping[str, Any]]) -> str:
+    """Such as "2 episodes, the longest from 10 to 25 (14 rows)"."""
+    if not runs:
+        return "no episode"
+    run = max(runs, key=lambda run: run["rows"])
+    span = f"from {run['start']} to {run['end']} ({counted(run['rows'], 'row')})"
+    return f"1 episode, {span}" if len(runs) == 1 else f"{len(runs):,} episodes, the longest {span}"

@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 
 from ..data.blocks import Table
-from ..data.messages import NAMED
+from ..data.messages import NAMED, figure
 from ..describe.answers import explain
 from .fitted import FittedRows
-from .words import figure
 from ..storage.result import Fit
 
 # %% auto #0

@@ -18,14 +18,14 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from ..data.messages import counted, joined
+from ..data.messages import counted, figure, joined, p_text, percent, sentence_case
 from ..describe.markers import reference_of
 from ..model.estimator import ListDecodableMean
 from ..plots import draw_members, marked_shifts, parting_shift, plot_path, positions
 from ..prepare.settings import describe
-from . import words
 from .findings import Result, method_note, reading_order
 from .fitted import FittedRows
+from .labels import commonest, longest
 from .odd import odd_rows
 from .portraits import leanings
 from .rows import DARK, LANES, PALE, by_candidate, colours, plot_rows, plot_timeline
@@ -40,12 +40,12 @@ _DETAILED = 12  # groups with a histogram, the largest first
 
 
 def _picture(draw: Callable[..., Any], width: float, height: float) -> dict[str, Any]:
-    figure = Figure(figsize=(width, height), layout="constrained")
+    canvas = Figure(figsize=(width, height), layout="constrained")
     png = BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # the tables show any script
-        draw(ax=figure.subplots())
-        figure.savefig(png, format="png", dpi=_DPI)
+        draw(ax=canvas.subplots())
+        canvas.savefig(png, format="png", dpi=_DPI)
     return {"png": b64encode(png.getvalue()).decode(), "width": round(96 * width)}
 
 
@@ -143,9 +143,9 @@ def _template() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for name in ("commonest", "figure", "longest", "p_text", "percent", "sentence_case"):
-        environment.filters[name] = getattr(words, name)
-    environment.filters |= {"counted": counted, "joined": joined, "number": format}
+    for function in (commonest, counted, figure, joined, longest, p_text, percent, sentence_case):
+        environment.filters[function.__name__] = function
+    environment.filters["number"] = format
     return environment.get_template("page.html.j2")
 
 

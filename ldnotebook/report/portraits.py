@@ -9,11 +9,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ..data.messages import counted
+from ..data.messages import counted, percent
 from ..describe.markers import LEANING, higher_and_lower
 from .fitted import FittedRows
 from .labels import Coincidence, coincidences
-from .words import percent
 
 # %% auto #0
 __all__ = []

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ..data.messages import NAMED, counted, joined
+from ..data.messages import NAMED, counted, joined, p_text, percent, sentence_case
 from ..describe.summary import legend
 from .findings import Result, method_note, reading_order
 from .fitted import FittedRows
+from .labels import commonest, longest
 from .odd import odd_rows
 from .portraits import leanings
-from .words import commonest, longest, p_text, percent, sentence_case
 
 # %% auto #0
 __all__ = []

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist, pdist
 
+from ..data.checks import check_count
 from .cover import resilience_cover
 from .resilience import as_points, resilience_bounds
 from ..sparse.reduction import inlier_count
@@ -134,8 +134,7 @@ def separated_clusters(
     The result says whether the well-separated proposition is certified for it. If not, it is a heuristic's guess.
     """
     X = as_points(points)
-    if not isinstance(n_clusters, Integral) or n_clusters < 1:
-        raise ValueError(f"n_clusters must be a positive integer, got {n_clusters!r}")
+    check_count("n_clusters", n_clusters)
     least = inlier_count(alpha, len(X))
     if not 0 < eps < alpha / 2:
         raise ValueError(f"eps must lie in (0, alpha / 2) = (0, {alpha / 2}), got {eps}")

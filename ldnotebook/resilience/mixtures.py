@@ -5,19 +5,18 @@
 # %% ../../nbs/resilience/01_mixtures.ipynb #e8e841f8
 from __future__ import annotations
 
-from numbers import Integral
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
+
+from ..data.checks import check_count
 
 # %% auto #0
 __all__ = []
 
 # %% ../../nbs/resilience/01_mixtures.ipynb #f4f53711
 def _rivals(n_clusters: int) -> int:
-    if not isinstance(n_clusters, Integral) or n_clusters < 2:
-        raise ValueError(f"n_clusters must be a whole number of at least 2, got {n_clusters!r}")
+    check_count("n_clusters", n_clusters, least=2)
     return n_clusters - 1
 
 

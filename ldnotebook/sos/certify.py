@@ -70,16 +70,20 @@ class MomentCertificate:
         return bool(_central_bound(self.proof.bound(Y), error, self.k, self.t) <= self.bound)
 
     def __repr__(self) -> str:
-        moment = "variance" if self.t == 2 else f"central moment of order {self.t}"
         kind = "soft-threshold" if isinstance(self.proof, ThresholdProof) else "semidefinite"
         lines = [
             f"Proved: along every unit direction that uses at most {self.k} of the {self.shape[1]:,} columns, the "
-            f"{moment} of these {self.shape[0]:,} rows is at most {rounded_up(self.bound)}.",
+            f"{moment_name(self.t)} of these {self.shape[0]:,} rows is at most {rounded_up(self.bound)}.",
             f"One such direction reaches {self.attained:.4g}, so no bound can be lower than that.",
             "Assumed: nothing. The claim is about these rows, not about a population behind them.",
             f"verify(X) rechecks the proof (a {kind} sum-of-squares certificate) without a solver.",
         ]
         return "\n".join(fill(line, 100, subsequent_indent="  ") for line in lines)
+
+
+def moment_name(t: int) -> str:
+    """What a sentence calls the central moment of order `t`."""
+    return "variance" if t == 2 else f"central moment of order {t}"
 
 
 def rounded_up(bound: float) -> str:

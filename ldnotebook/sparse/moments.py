@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .truncation import truncate
+from .truncation import sparse_units
 
 # %% auto #0
 __all__ = []
@@ -147,9 +147,7 @@ def climb(U: np.ndarray, k: int, t: int, starts: int = _STARTS, gram: np.ndarray
     V = np.vstack([np.arange(n) == columns[:, None], U[rows]])
     previous = 0.0
     for step in range(1, _MAX_STEPS + 1):
-        V = truncate(V, k)
-        lengths = np.linalg.norm(V, axis=1)
-        V = V[lengths > 0] / lengths[lengths > 0, None]
+        V = sparse_units(V, k)
         used = V.any(axis=0)
         gradients = power(V @ U.T, t - 1) @ U if gram is None else V[:, used] @ gram[used]
         values = (gradients * V).sum(axis=1)  # Euler: <grad p(v), v> = t p(v)

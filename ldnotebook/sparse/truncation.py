@@ -32,3 +32,10 @@ def truncate(x: ArrayLike, k: int) -> np.ndarray:
 def sparse_norm(x: ArrayLike, k: int) -> np.ndarray:
     """The (2,k)-norm along the last axis: the length of the `k` largest entries."""
     return np.linalg.norm(truncate(x, k), axis=-1)
+
+# %% ../../nbs/sparsity/01_truncation.ipynb #bdf41cc5
+def sparse_units(vectors: np.ndarray, k: int) -> np.ndarray:
+    """The `k` largest entries of each row, scaled to length one. Rows of zeros are left out."""
+    kept = truncate(vectors, k)
+    lengths = np.linalg.norm(kept, axis=1)
+    return kept[lengths > 0] / lengths[lengths > 0, None]
