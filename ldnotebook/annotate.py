@@ -204,7 +204,7 @@ def annotate_anndata(
         "p_values": model.p_values_,
         "markers": model.summary(genes).dropna(subset="feature").reset_index(drop=True).astype({"feature": "category"}),
     }
-    groups = _ranking(of_groups, genes) | asdict(fit.groups) | {"rows": fit.groups.members @ fit.rows}
+    groups = _ranking(of_groups, genes) | asdict(fit.groups) | {"rows": fit.group_rows}
 
     adata = adata.copy() if copy else adata
     _store(adata, key_added, f"{key_added}_candidate", model.labels_, of_candidates, shared | candidates)

@@ -87,8 +87,10 @@ def _font(ax: Axes, shape: tuple[int, ...], letters: float, lines: float) -> flo
 def _write_cells(ax: Axes, image: AxesImage, values: np.ndarray, texts: dict[Any, str]) -> None:
     lines = [text.split("\n") for text in texts.values()] or [[""]]
     size = _font(ax, values.shape, max(len(line) for text in lines for line in text), max(map(len, lines)))
+    if size < _LEAST_FONT:
+        return
     colours = image.to_rgba(np.nan_to_num(values))
-    for (row, column), text in texts.items() if size >= _LEAST_FONT else ():
+    for (row, column), text in texts.items():
         colour = "white" if colours[row, column, :3].mean() < 0.5 else "black"
         ax.text(column, row, text, ha="center", va="center", fontsize=size, color=colour)
 
@@ -108,7 +110,7 @@ def plot_candidates(
     """A heat map of each candidate's shift in the marked columns."""
     check_count("max_features", max_features)
     marks, shifts = _marks(model, feature_names, groups)
-    shares = model.groups_["rows"].to_numpy() / len(model.labels_) if groups else model.weights_
+    shares = fit_of(model).group_rows / len(model.labels_) if groups else model.weights_
     wanted = list(np.flatnonzero(shares) if candidates is None else candidates) or [0]
     chosen = [_checked(j, len(shares), groups) for j in wanted]
     count = len(chosen)
@@ -181,11 +183,11 @@ def positions(table: Table, shifts: pd.DataFrame) -> tuple[np.ndarray, np.ndarra
     directions = shifts.to_numpy() / np.where(lengths > 0, lengths, 1)
     columns = shifts.index.to_numpy(int)
 
-    def visit(block: Block) -> tuple[np.ndarray, int]:
+    def visit(block: Block) -> np.ndarray:
         parts = [block.dense(columns, slice(i, i + _ROWS)) @ directions for i in range(0, block.size, _ROWS)]
-        return np.c_[np.concatenate(parts), np.sqrt(block.squared_lengths())], 0
+        return np.c_[np.concatenate(parts), np.sqrt(block.squared_lengths())]
 
-    found = table.scan(visit)[0]
+    found = table.map(visit)
     return found[:, :-1], found[:, -1]
 
 

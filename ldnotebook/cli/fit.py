@@ -130,7 +130,9 @@ def _prepare(args: argparse.Namespace, files: dict[str, str]) -> tuple[ListDecod
 # %% ../../nbs/cli/04_fit.ipynb #f2785b5a
 def _command(args: argparse.Namespace, model: ListDecodableMean, reading: dict[str, Any]) -> str:
     chosen = {name: model.settings_[name] for name in ("alpha", "k", "baseline", "scale")}
-    flags = chosen | given(args, MODEL) | chosen | reading
+
+    # The four settings come first, with their chosen values. A flag whose value is None is left out.
+    flags = dict.fromkeys(chosen) | given(args, MODEL) | chosen | reading
     flags["scale"] = flags["scale"] or "none"
     flags["progress"] = None
     flags["guarantee"] = args.guarantee or None

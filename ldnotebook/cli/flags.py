@@ -75,7 +75,7 @@ _THEORY: _Flags = {
     "sigma": ("the inliers' noise after --scale (default: estimated for each group)", {"type": float}),
     "method": (
         "fast (default) or sos, both heuristics; or proved, which a theorem covers if --moment-bound holds. "
-        "sos and proved are for small tables",
+        "sos and proved are slow, and search a sample of a long table",
         {"choices": ["fast", "sos", "proved"]},
     ),
     "t": ("the even moment order of sos, proved and --certify (default 2)", {"type": _count}),

@@ -86,8 +86,9 @@ def complete_column(table: FileTable, name: str | None, flag: str) -> pd.Series 
     if name is None:
         return None
     column = table.aside[name].reset_index(drop=True)
-    for row in np.flatnonzero(column == "")[:1]:
-        raise ValueError(f"{flag}: column {name!r} is empty on {table.places.name} {table.places[row]}")
+    empty = table.places[column == ""]
+    if len(empty):
+        raise ValueError(f"{flag}: column {name!r} is empty on {empty.name} {empty[0]}")
     return column
 
 
@@ -113,7 +114,7 @@ class LabelColumns(NamedTuple):
 
 
 def label_columns(args: argparse.Namespace, table: FileTable) -> LabelColumns:
-    """As the flags name them, or else as the file suggests."""
+    """The label columns that the flags name, or else those that the file suggests."""
     few, time = default_labels(table, args.time is not None)
     if args.time is not None:
         time = plain_times(table.aside[args.time], table.form)

@@ -71,12 +71,13 @@ def _read(args: argparse.Namespace, model: ListDecodableMean) -> tuple[FileTable
     if how == "fill":
         table = without_void_rows(table)
     else:
-        usual = zip(table.columns, model.baseline_ * (not fit_of(model).units.counts), strict=True)
-        table = handle_missing(table, how, np.array([table.reading.fills.get(*pair) for pair in usual]))
+        baseline = 0 * model.baseline_ if fit_of(model).units.counts else model.baseline_
+        fills = [table.reading.fills.get(name, value) for name, value in zip(table.columns, baseline, strict=True)]
+        table = handle_missing(table, how, np.array(fills))
     return table, complete_column(table, batch, "--batch")
 
 # %% ../../nbs/cli/05_predict.ipynb #98387f2c
-_POINTS = 0.05  # less is no news, even if it is a doubling
+_POINTS = 0.05  # a smaller rise does not matter, even if it is a doubling
 _CHANCE = 0.01
 
 

@@ -92,11 +92,11 @@ class Block:
         return self.values @ directions.astype(self.values.dtype) - self.offset @ directions
 
     def nearness(self, centres: np.ndarray) -> np.ndarray:
-        """Of each row to each of the `centres`: half of what its squared distance is less than that from zero."""
+        """`(|row|^2 - |row - centre|^2) / 2` for each row and centre. It is largest for the nearest centre."""
         return self.project(centres.T) - np.sum(centres**2, axis=1) / 2
 
     def squared_lengths(self, columns: Any = slice(None)) -> np.ndarray:
-        """Of each row, in some columns."""
+        """Each row's squared length in some columns."""
         values = self.values[:, columns]
         if not sparse.issparse(values):
             return np.einsum("ij,ij->i", values, values, dtype=float)

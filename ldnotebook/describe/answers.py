@@ -39,8 +39,9 @@ class Placer:
             scores, strange = self.fit.typicality.judge(block, clusters)
         if self.spared is not None:
             strange &= ~self.spared[block.places]
-        labels = np.where(strange, -1, self.fit.places[clusters]) if self.given is None else self.given[block.places]
-        return labels, scores, strange
+        if self.given is not None:
+            return self.given[block.places], scores, strange
+        return np.where(strange, -1, self.fit.places[clusters]), scores, strange
 
     def assess(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """For each row: its candidate, confidence and typicality; and its chance of belonging to each candidate."""
@@ -61,7 +62,7 @@ def labels(fit: Fit, table: Table) -> np.ndarray:
 
 
 def chances(fit: Fit, table: Table) -> np.ndarray:
-    """Of each row, to belong to each candidate."""
+    """Each row's chance of belonging to each candidate."""
     return table.map(lambda block: Placer(fit, given=None).assess(block)[1])
 
 
@@ -84,13 +85,13 @@ def typicality_of(fit: Fit) -> Typicality:
 
 
 def typicalities(fit: Fit, table: Table) -> np.ndarray:
-    """Of each row, from 0 to 1."""
+    """Each row's typicality, from 0 to 1."""
     typicality = typicality_of(fit)
     return table.map(lambda block: typicality.judge(block, fit.classifier.labels(block))[0])
 
 
 def distances(fit: Fit, table: Table) -> np.ndarray:
-    """Of each row, to each candidate. A row that had no value at all has none."""
+    """Each row's distance to each candidate. A row that had no value at all has none."""
     squares = table.map(lambda block: block.squared_lengths()[:, None] - 2 * block.nearness(fit.shifts))
     if table.void is not None:
         squares[table.void] = np.nan
@@ -131,7 +132,7 @@ def explain(fit: Fit, table: Table, top: int) -> pd.DataFrame:
 SURE = 2  # standard errors by which trusted rows must favour a reserve
 
 
-def holder(fit: Fit, labels: np.ndarray, squares: np.ndarray) -> int:
+def best_with_rows(fit: Fit, labels: np.ndarray, squares: np.ndarray) -> int:
     """The candidate with rows that suits some rows, from their `labels` and their squared distances to each."""
     votes = count_labels(labels, len(fit.shifts))
     if 2 * votes.max() > len(labels):
@@ -148,7 +149,7 @@ def select(fit: Fit, table: Table) -> int:
     if table.void is not None:
         raise ValueError(f"X_trusted has no value at all in row {table.void.argmax()}")
     squares = distances(fit, table) ** 2
-    held = holder(fit, labels(fit, table), squares)
+    held = best_with_rows(fit, labels(fit, table), squares)
 
     gains = squares[:, [held]] - squares  # twice the step to a candidate, times how far a row is past the midpoint
     steps = np.linalg.norm(fit.shifts - fit.shifts[held], axis=1)

@@ -45,12 +45,12 @@ class Comparison:
         return ratios if self.sizes.min() > 1 else np.full_like(ratios, np.nan)
 
     def squared_z(self, gap: np.ndarray, least_variance: np.ndarray) -> np.ndarray:
-        """Of a `gap`, with the larger of the two variances."""
+        """The squared z-score of a `gap`, with the larger of the two variances."""
         variance = self.variances.max(axis=0)
         return gap**2 / np.where(variance > 0, variance, least_variance) / np.sum(1 / self.sizes)
 
     def deviance(self, gap: np.ndarray, least_variance: np.ndarray) -> np.ndarray:
-        """Of a `gap`, if the variance is in proportion to the mean."""
+        """The deviance of a `gap`, if the variance is in proportion to the mean."""
         dispersion = np.where(self.means > 0, self.variances / self.means - self.counting, 0).max(axis=0)
         dispersion = np.where(dispersion > 0, dispersion, least_variance / self.means.max(axis=0))
         weights = self.sizes / (self.counting + dispersion)

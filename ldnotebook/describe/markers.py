@@ -29,8 +29,8 @@ def reference_of(fit: Fit) -> tuple[np.ndarray, str]:
     background = fit.verdicts == "background"
     if background.any():
         return background, "background"
-    free_rows = fit.rows * ~fit.groups.members.any(axis=0)
-    largest_group = (fit.groups.members @ fit.rows).max(initial=0)
+    free_rows = fit.rows * (fit.group_of < 0)
+    largest_group = fit.group_rows.max(initial=0)
     order = np.argsort(np.sqrt(squared_lengths(fit.shifts)) / np.maximum(free_rows, 1), kind="stable")
     rows_before = np.empty_like(free_rows)
     rows_before[order] = np.cumsum(free_rows[order]) - free_rows[order]
@@ -62,32 +62,34 @@ class Comparisons:
         return np.append(candidates[self.totals.tally.bins[:-1] < len(self.totals.count) - 1], False)
 
     def compare(self, own: np.ndarray) -> tuple[Comparison, bool]:
-        """The bins that are `own` with their reference, and whether that is the usual rows."""
-        usual = self.totals.tally.usual
-        usual_rows = usual @ self.totals.count
-        of_usual = not (usual & own).any() and (usual_rows[own @ self.totals.count > 0] > 1).all()
-        return self.totals.compare(own, of_usual), of_usual
+        """Compare the bins that are `own` with the reference if it can serve, and say whether it could."""
+        reference = self.totals.tally.reference
+        reference_rows = reference @ self.totals.count
+        with_reference = not (reference & own).any() and (reference_rows[own @ self.totals.count > 0] > 1).all()
+        return self.totals.compare(own, with_reference), with_reference
 
     def p_values(self, candidates: np.ndarray) -> np.ndarray:
-        """For the rows of these candidates, allowing for those that may be misplaced."""
+        """Each column's p-value for the rows of these candidates, allowing for those that may be misplaced."""
         own = self.bins_of(candidates)
         rows = self.totals.count.sum(axis=1)
         inside = self.totals.sums.chances @ candidates  # how many of each bin's rows are expected to belong
         wrong = np.where(own, rows - inside, inside).sum()
         unassigned = min(rows[-1] / rows.sum(), TAILS)
         misplaced = (wrong + 1) / (own @ rows) + unassigned
-        both, of_usual = self.compare(own)
+        both, with_reference = self.compare(own)
 
-        usual = self.totals.tally.usual
-        pieces = self.bins_of(self.fit.groups.members.sum(axis=0) == 0) & ~usual
-        if not of_usual or not pieces @ rows:
+        reference = self.totals.tally.reference
+        pieces = self.bins_of(self.fit.group_of < 0) & ~reference
+        if not with_reference or not pieces @ rows:
             return both.p_values(misplaced)
-        pull = self.totals.compare(pieces, True).gap * (pieces @ rows) / ((pieces | usual) @ rows)
+
+        # The gap must also hold against the reference and the pieces beside it, taken together.
+        pull = self.totals.compare(pieces, True).gap * (pieces @ rows) / ((pieces | reference) @ rows)
         return np.fmax(both.p_values(misplaced), replace(both, gap=both.gap - pull).p_values(misplaced))
 
     def lines(self, own: np.ndarray, p_values: np.ndarray | float, amounts: Amounts | None) -> dict[str, Any]:
         """The columns of the markers of the bins that are `own`, but for the names."""
-        both, of_usual = self.compare(own)
+        both, with_reference = self.compare(own)
         mean, mean_rest = both.means * self.totals.depth.sum() / self.totals.count.sum()
         tests = len(self.fit.groups.members) * max(self.totals.sums.nonzero.any(axis=0).sum(), 1)
         return {
@@ -97,7 +99,7 @@ class Comparisons:
             "spread_ratio": both.spread_ratios(),
             "share_nonzero": both.nonzero[0],
             "p_adjusted": np.minimum(p_values * tests, 1),
-            "reference": reference_of(self.fit)[1] if of_usual else "all other rows",
+            "reference": reference_of(self.fit)[1] if with_reference else "all other rows",
             "share_nonzero_rest": both.nonzero[1],
             "score": both.scores(),
             "log2_fold_change": both.fold_changes(amounts) if amounts else np.nan,
@@ -117,7 +119,7 @@ class Comparisons:
         features = named(names, np.arange(n)[self.totals.tally.columns])
         members = self.fit.groups.members
         sets = members if groups else np.eye(count, dtype=bool)
-        smallest_groups = np.arange(len(members)) if groups else self.fit.groups.labels(np.arange(count))
+        smallest_groups = np.arange(len(members)) if groups else self.fit.group_of
         wanted = {number: self.bins_of(candidates) for number, candidates in enumerate(sets)}
         if remainder:
             wanted[-1] = ~self.bins_of(sets.sum(axis=0) > 0)

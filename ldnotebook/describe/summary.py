@@ -68,7 +68,7 @@ def summary(fit: Fit, feature_names: Sequence[Any] | None, groups: bool = False)
     spreads = fit.spreads
     evidence = {"verdict": fit.verdicts.tolist(), "p_value": fit.p_values}
     if groups:
-        rows = fit.groups.members @ fit.rows
+        rows = fit.group_rows
         weights = fit.groups.members * fit.rows / np.maximum(rows, 1)[:, None]
         shifts = truncate(weights @ shifts, min(fit.request.k, len(columns)))
         spreads = np.sqrt(weights @ spreads**2)
@@ -81,7 +81,7 @@ def group_table(fit: Fit) -> pd.DataFrame:
     """A row for each group."""
     groups = fit.groups
     candidates = pd.Series([tuple(np.flatnonzero(own).tolist()) for own in groups.members], dtype=object)
-    columns = {"rows": groups.members @ fit.rows, "p_value": groups.p_values, "parent": groups.parents}
+    columns = {"rows": fit.group_rows, "p_value": groups.p_values, "parent": groups.parents}
     return pd.DataFrame({"candidates": candidates, **columns}).rename_axis("group")
 
 # %% ../../nbs/describe/02_summary.ipynb #049808f3

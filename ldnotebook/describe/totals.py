@@ -26,12 +26,12 @@ __all__ = []
 # %% ../../nbs/describe/05_totals.ipynb #cbe83ee9
 @dataclass(frozen=True, eq=False)
 class Sums:
-    """Over some blocks. Values are weighted by depth, and are taken from an origin so that no digits are lost."""
+    """Sums over some blocks. Values are weighted by depth, and are taken from an origin so that no digits are lost."""
 
     values: np.ndarray  # (bins, columns)
     squares: np.ndarray  # likewise
     nonzero: np.ndarray  # likewise: the number of entries that are not zero
-    by_batch: np.ndarray  # (2, batches, columns): the values of the usual rows, and of all rows
+    by_batch: np.ndarray  # (2, batches, columns): the values of the reference rows, and of all rows
     chances: np.ndarray  # (bins, candidates)
     negative: np.ndarray  # for each column, whether it has a negative entry
     fractional: np.ndarray  # whether any count is no whole number
@@ -48,18 +48,18 @@ LEVELLING_ERROR = 1e-6  # of a batch's shift: what float32 may leave of a zero t
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """Visits the blocks of one table."""
+    """Labels the rows of a block, and adds them up by bin."""
 
     placer: Placer
     bins: np.ndarray  # each candidate's, and lastly that of the label -1
-    usual: np.ndarray  # whether each bin holds usual rows
+    reference: np.ndarray  # whether each bin holds reference rows
     columns: Any  # those that are compared
     origin: np.ndarray
     batch: np.ndarray | None  # of each row
     shifts: np.ndarray | None  # of each batch
 
     def __call__(self, block: Block) -> tuple[np.ndarray, Sums]:
-        """For each row: its assessment, its depth and its combination. And the block's sums."""
+        """For each row: its assessment, its depth and its key. And the block's sums."""
         assessed, chances = self.placer.assess(block)
         bins = self.bins[assessed[:, 0].astype(int)]
         counts = self.placer.fit.units.counts
@@ -82,13 +82,13 @@ class Tally:
         by_batch = np.zeros(0)
         if self.batch is not None and self.shifts is not None:
             batch = self.batch[block.places]
-            weights = depths * self.usual[bins], depths
+            weights = depths * self.reference[bins], depths
             by_batch = np.array([sum_by_label(batch, len(self.shifts), values, own) for own in weights])
             if self.shifts.any():  # a levelled zero is no longer zero
                 taken = (sparse.csr_array(self.shifts) if sparse.issparse(rows) else self.shifts)[batch]
                 nonzero = abs(rows + taken) > LEVELLING_ERROR * abs(taken)
 
-        by_bin = partial(sum_by_label, bins, len(self.usual))
+        by_bin = partial(sum_by_label, bins, len(self.reference))
         sums = Sums(
             values=by_bin(values, depths),
             squares=by_bin(values**2, depths),
@@ -107,7 +107,7 @@ WIDE = 2**16  # columns: beyond any genome's genes, and where lines for empty co
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    """What the pass leaves."""
+    """The sums over a whole table, and the sizes of its bins."""
 
     tally: Tally
     rows: pd.DataFrame  # each row's candidate, confidence and typicality
@@ -118,8 +118,8 @@ class Totals:
     squared_depth: np.ndarray
 
     @classmethod
-    def of(cls, fit: Fit, table: Table, usual: np.ndarray, spared: np.ndarray | None = None) -> Totals:
-        """`usual` says which candidates are the reference of the others."""
+    def of(cls, fit: Fit, table: Table, reference: np.ndarray, spared: np.ndarray | None = None) -> Totals:
+        """`reference` says which candidates are the reference of the others."""
         held = np.flatnonzero(fit.rows)
         bins = np.full(len(fit.shifts) + 1, len(held))
         bins[held] = np.arange(len(held))
@@ -130,22 +130,34 @@ class Totals:
         batch = table.removed.batch if table.removed else None
         shifts = table.removed.shifts[:, columns] if table.removed else None
         placer = Placer(fit, fit.given_labels(table), spared)
-        tally = Tally(placer, bins, np.append(usual[held], False), columns, origin, batch, shifts)
+        tally = Tally(placer, bins, np.append(reference[held], False), columns, origin, batch, shifts)
         for_rows, sums = table.scan(tally)
 
         rows = as_assessment(for_rows[:, :-2])
         depths, keys = for_rows[:, -2:].T
         units = fit.given_units(table)
-        units = pd.factorize(keys)[0] if units is None else units
-        cells = bins[rows["candidate"]], np.zeros(m, int) if batch is None else batch
+        if units is None:
+            units = pd.factorize(keys)[0]
+        bin_and_batch = bins[rows["candidate"]], np.zeros(m, int) if batch is None else batch
         shape = len(held) + 1, 1 if shifts is None else len(shifts)
-        weights = np.ones(m), 1 / np.bincount(units)[units], depths, depths**2
-        return cls(tally, rows, sums, *(sparse.coo_array((own, cells), shape).toarray() for own in weights))
 
-    def batch_weights(self, sides: np.ndarray, of_usual: bool) -> np.ndarray:
+        def added_up(weights: np.ndarray) -> np.ndarray:
+            return sparse.coo_array((weights, bin_and_batch), shape).toarray()
+
+        return cls(
+            tally,
+            rows,
+            sums,
+            count=added_up(np.ones(m)),
+            distinct=added_up(1 / np.bincount(units)[units]),
+            depth=added_up(depths),
+            squared_depth=added_up(depths**2),
+        )
+
+    def batch_weights(self, sides: np.ndarray, with_reference: bool) -> np.ndarray:
         """Each batch's say in the gap between two sets of bins, before they are scaled to add up to one."""
         own, other = sides @ self.depth
-        return own if of_usual else np.nan_to_num(own * other / (own + other))
+        return own if with_reference else np.nan_to_num(own * other / (own + other))
 
     def sizes(self, sides: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """How many independent rows each side is worth, when its batches have these `weights`."""
@@ -155,25 +167,25 @@ class Totals:
         variances = np.sum(shares**2 / independent[:, weights > 0], axis=1, keepdims=True)
         return np.where(variances > 0, np.round(1 / variances, 9), 0)
 
-    def gap_within_batches(self, own: np.ndarray, weights: np.ndarray, of_usual: bool) -> np.ndarray:
-        """Between the bins that are `own` and the usual rows, or else all other rows."""
-        depths = self.tally.usual @ self.depth if of_usual else self.depth.sum(axis=0)
-        sums = self.sums.by_batch[0 if of_usual else 1]
+    def gap_within_batches(self, own: np.ndarray, weights: np.ndarray, with_reference: bool) -> np.ndarray:
+        """The gap between the bins that are `own` and the reference rows, or else all other rows."""
+        depths = self.tally.reference @ self.depth if with_reference else self.depth.sum(axis=0)
+        sums = self.sums.by_batch[0 if with_reference else 1]
         expected = np.nan_to_num(own @ self.depth / depths) @ sums
         return (own @ self.sums.values - expected) / (weights.sum() or np.nan)
 
-    def compare(self, own: np.ndarray, of_usual: bool) -> Comparison:
-        """The bins that are `own` with the usual ones, or else with all others."""
-        sides = np.array([own, self.tally.usual if of_usual else ~own])
+    def compare(self, own: np.ndarray, with_reference: bool) -> Comparison:
+        """Compare the bins that are `own` with the reference bins, or else with all others."""
+        sides = np.array([own, self.tally.reference if with_reference else ~own])
         count = sides @ self.count.sum(axis=1, keepdims=True)
         depth = sides @ self.depth.sum(axis=1, keepdims=True)
         means = sides @ self.sums.values / depth
         squares = sides @ self.sums.squares / depth
         variances = squares - means**2
         variances = np.where(variances > ROUNDING * squares, variances * count / np.maximum(count - 1, 1), 0)
-        weights = self.batch_weights(sides, of_usual)
+        weights = self.batch_weights(sides, with_reference)
         if self.tally.batch is not None:
-            means[1] = means[0] - self.gap_within_batches(own, weights, of_usual)
+            means[1] = means[0] - self.gap_within_batches(own, weights, with_reference)
         gap = means[0] - means[1]
         gap[np.abs(gap) <= ROUNDING * np.sqrt(squares).sum(axis=0)] = 0
 

@@ -101,9 +101,11 @@ class ListCertificate(Unpickled):
     def list_radius(self) -> float:
         """Some candidate is this close, with no overlap assumed. Infinite if `min_rows` rows are unassigned."""
         used = self.sizes > 0
-        groups = self.sizes[used], self.moments[used], self.offsets[used]
         spare = self.min_rows - self.unassigned
-        return _list_radius(*groups, spare, self.min_rows, self.moment_bound, self.t) * _HEADROOM
+        radius = _list_radius(
+            self.sizes[used], self.moments[used], self.offsets[used], spare, self.min_rows, self.moment_bound, self.t
+        )
+        return radius * _HEADROOM
 
     def verify(self, X: Any) -> bool:
         """Whether the proofs hold for `X`, whose rows must be in their original order. No solver is run."""
@@ -201,5 +203,16 @@ def certify_candidates(
         rows = Z[labels == j]
         offsets[j] = offset_of(scaling.differences(rows, centres[j]), k) + scaling.blur(n)
         proofs[j] = certify_moment(scaling.differences(rows, rows[0]), k, t)
-    assumed = float(alpha), k, t, float(moment_bound), float(overlap)
-    return ListCertificate(*assumed, labels, centres, offsets, tuple(proofs), scaling, bool(guessed))
+    return ListCertificate(
+        alpha=float(alpha),
+        k=k,
+        t=t,
+        moment_bound=float(moment_bound),
+        overlap=float(overlap),
+        labels=labels,
+        means=centres,
+        offsets=offsets,
+        certificates=tuple(proofs),
+        scaling=scaling,
+        guessed=bool(guessed),
+    )

@@ -27,17 +27,17 @@ def is_far(
     return bool(sparse_norm(candidates - mean, k).min() - truncated_away > 2 * np.sqrt(moment_bound))
 
 # %% ../../nbs/guarantee/11_missed.ipynb #7d4e32fb
-_SETTLING = 4  # steps; a seed on the flank of a group has moved to its middle by then
+_ATTEMPTS = 4  # a seed on the flank of a group has moved to its middle by then
 
 
-def _settle(Z: np.ndarray, seed: np.ndarray, candidates: np.ndarray, g: int, k: int) -> list[Part]:
+def _gather(Z: np.ndarray, seed: np.ndarray, candidates: np.ndarray, g: int, k: int) -> list[Part]:
     """Sets of `g` rows near `seed`, each gathered around the mean of the one before."""
     squares = np.square(Z - seed)
     squares.partition(-k, axis=1)
     largest_gaps = squares[:, -k:].sum(axis=1)
     V = sparse_units(candidates - seed, k)
     tries = []
-    for _ in range(_SETTLING):
+    for _ in range(_ATTEMPTS):
         columns = np.flatnonzero(V.any(axis=0))
         along = np.square((Z[:, columns] - seed[columns]) @ V[:, columns].T).max(axis=1)
         part = Part.of(Z, np.argpartition(largest_gaps + k * along, g - 1)[:g], k)
@@ -75,10 +75,12 @@ def missed_means(
     origin: np.ndarray | float = 0,  # what the candidates are sparse against
 ) -> np.ndarray:
     """The means of tight sets of `g` rows that are far from every candidate, and from each other."""
-    found = tried = np.empty((0, Z.shape[1]))
+    found = np.empty((0, Z.shape[1]))
+    tried = found
     explained = np.full(len(Z), np.inf)  # the moment of each row's group, if a candidate stands for that group
     for group in fitted:
-        explained[group.rows] = np.inf if is_far(group.mean, candidates, k, moment_bound, origin) else group.moment
+        if not is_far(group.mean, candidates, k, moment_bound, origin):
+            explained[group.rows] = group.moment
 
     def is_new(mean: np.ndarray, known: np.ndarray) -> bool:
         apart = (sparse_norm(known - mean, k) > 2 * np.sqrt(moment_bound)).all()
@@ -89,9 +91,10 @@ def missed_means(
         return part.moment <= _NEARLY * moment_bound and not blend and is_new(part.mean, found)
 
     left = np.flatnonzero(explained > _NEARLY * moment_bound)
-    for seed in _seeds(Z, [*parts, *tight_parts(Z, left, g, k, moment_bound, _PEELS, rng)], g, moment_bound):
+    peeled = tight_parts(Z, left, g, k, moment_bound, _PEELS, rng)
+    for seed in _seeds(Z, [*parts, *peeled], g, moment_bound):
         if len(tried) < _MOST_SEEDS and is_new(seed, np.vstack([found, tried])):
-            witnesses = [part.mean for part in _settle(Z, seed, candidates, g, k) if is_witness(part)]
+            witnesses = [part.mean for part in _gather(Z, seed, candidates, g, k) if is_witness(part)]
             witnesses.sort(key=lambda mean: sparse_norm(candidates - mean, k).min())
             found = np.vstack([found, *witnesses[-1:]])
             tried = np.vstack([tried, seed])

@@ -52,8 +52,11 @@ _ALIKE = 1.5  # the most by which the widths of two slices differ, unless both m
 
 
 def _width(Z: np.ndarray, rows: np.ndarray, k: int) -> float:
-    """The variance of every other row, along the widest direction of those between."""
-    return float((Z[rows[1::2]] @ Part.of(Z, rows[::2], k).direction).var()) if len(rows) > 1 else 0.0
+    """The variance of half of the rows, along the widest direction of the other half."""
+    if len(rows) < 2:
+        return 0.0
+    direction = Part.of(Z, rows[::2], k).direction
+    return float(np.var(Z[rows[1::2]] @ direction))
 
 
 def joined_slices(Z: np.ndarray, labels: np.ndarray, k: int, moment_bound: float) -> list[np.ndarray]:
@@ -91,7 +94,9 @@ def _between(sizes: np.ndarray, means: np.ndarray, k: int) -> float:
     return float(np.square(Y @ power_iteration(Y, starts, k).T).sum(axis=0).max(initial=0))
 
 
-def _apart(Z: np.ndarray, parts: Sequence[Part], B: np.ndarray, g: int, k: int, M: float, elsewhere: float) -> float:
+def _largest_own_radius(
+    Z: np.ndarray, parts: Sequence[Part], B: np.ndarray, g: int, k: int, M: float, elsewhere: float
+) -> float:
     """The largest of the parts' own radii, or zero if none is needed."""
     means = np.array([part.mean for part in parts])
     weights = trial_weights(g)
@@ -119,7 +124,7 @@ def pool(
     within = np.array([(directions @ (Z[part.rows] - part.mean).T).var(axis=1) for part in parts])
     alone = _LOOSENESS * within.max(axis=1)
 
-    # Each group is kept at the place of its first part, which is the `owner` of the others.
+    # A group's size N and moment B are kept at the place of its first part, the `owner` of the others.
     owner = np.arange(len(parts))
     N = sizes.astype(float)
     B = alone.copy()
@@ -132,10 +137,15 @@ def pool(
         stages.append((radius, owner))
         if len(live) == 1:
             break
+
+        # Choose a pair. `squares` estimates each union's sum of squares.
         i, j = live[np.array(np.triu_indices(len(live), 1))]
         squares = N[i] * B[i] + N[j] * B[j] + _LOOSENESS * gaps[i, j] ** 2 * N[i] * N[j] / (N[i] + N[j])
         held = group_weight(radius, N, B, g, M)
-        pair = np.argmin((np.sqrt(squares) + np.sqrt(M * g)) ** 2 / (held[i] + held[j]))
+        held_by_union = (np.sqrt(squares) + np.sqrt(M * g)) ** 2  # times the squared radius
+        pair = np.argmin(held_by_union / (held[i] + held[j]))
+
+        # Join it.
         first = i[pair]
         owner = np.where(owner == j[pair], first, owner)
         inside = owner == first
@@ -147,7 +157,7 @@ def pool(
 
     radius, owner = min(stages, key=lambda stage: stage[0])
     if len(np.unique(owner)) < len(parts):
-        own = _apart(Z, parts, alone, g, k, M, elsewhere)
+        own = _largest_own_radius(Z, parts, alone, g, k, M, elsewhere)
         if own < _CLEARLY * radius:
             return own, [part.rows for part in parts]
     rows = np.concatenate([part.rows for part in parts])

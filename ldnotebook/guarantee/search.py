@@ -118,9 +118,12 @@ def tight_parts(
     """One step of the search by itself: up to `count` peels of the rows `rest`, unless they hold no qualifying set."""
     if len(rest) < g:
         return []
-    metric = improve_metric(Z, rest, Metric.uniform(Z.shape[1]), (g + 1) // 2, k, _FIRST_ROUNDS, rng)
+    half = (g + 1) // 2
+    metric = improve_metric(Z, rest, Metric.uniform(Z.shape[1]), half, k, _FIRST_ROUNDS, rng)
     h, seeds = _estimate_capacity(Z, rest, metric, g, moment_bound, rng)
-    return [Part.of(Z, rows, k) for rows in _peel(Z, rest, metric, seeds, (g + 1) // 2, count)] if h > g else []
+    if h <= g:
+        return []
+    return [Part.of(Z, rows, k) for rows in _peel(Z, rest, metric, seeds, half, count)]
 
 # %% ../../nbs/guarantee/10_search.ipynb #444991cd
 def plain_groups(Z: np.ndarray, g: int, moment_bound: float) -> list[np.ndarray]:
@@ -171,6 +174,8 @@ def find_proof(
     m, n = X.shape
     whole = Part.of(Z, np.arange(m), k)
     plans = [Plan(*pool(Z, [whole], g, k, M, 0), Metric.uniform(n), [*fitted, whole])]
+
+    # Each distinct choice of fitted groups starts one search.
     starts = dict.fromkeys(tuple(part for part in fitted if part.moment <= width * M) for width in _WIDTHS)
     if all(part.moment > M for part in fitted):  # then perhaps no set qualifies, which takes a rest of all the rows
         starts[()] = None
@@ -179,6 +184,8 @@ def find_proof(
             for plan in _plans(Z, kept, g, k, M, min(plan.estimate for plan in plans), rng):
                 plans.append(plan)
                 bar.update()
+
+    # Prove the best few plans, and the fallback if they all miss its bound.
     proofs: dict[float, Proof] = {}  # by radius; to rule out every set is best of all, and counts as zero
 
     def prove(groups: list[np.ndarray], metric: Metric) -> None:

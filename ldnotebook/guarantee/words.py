@@ -32,7 +32,8 @@ def _named(centres: Any) -> str:
 def finding_of(guarantee: Any, group: int) -> dict[str, Any]:
     """The centres that a fitted group belongs to, and their largest radius."""
     fitted = guarantee.fitted
-    parts = guarantee.proof.parts[np.append(fitted.members[group], False)[fitted.labels]]  # of the group's rows
+    in_group = np.append(fitted.members[group], False)[fitted.labels]
+    parts = guarantee.proof.parts[in_group]
     if not len(parts):
         return {"group": group, "rows": 0, "centres": [], "radius": None, "text": f"group {group} has no rows here"}
     counts = np.bincount(parts)
@@ -40,7 +41,8 @@ def finding_of(guarantee: Any, group: int) -> dict[str, Any]:
     needed = 1 + np.searchsorted(counts[order].cumsum(), _MOST * len(parts))
     centres = np.sort(guarantee.n_candidates + order[:needed]).tolist()
     radius = finite(largest(guarantee.radii[centres]))
-    size = "never needed" if radius is None else f"radius {'up to ' * (len(centres) > 1)}{rounded_up(radius)}"
+    word = "radius" if len(centres) == 1 else "radius up to"
+    size = "never needed" if radius is None else f"{word} {rounded_up(radius)}"
     text = f"group {group} belongs to {_named(centres)} ({size})"
     return {"group": group, "rows": len(parts), "centres": centres, "radius": radius, "text": text}
 
@@ -99,9 +101,8 @@ def in_full(guarantee: Any) -> str:
         fill(guarantee.sentence, 100, subsequent_indent="  "),
         "  centre    rows  variance at most        radius  groups",
     ]
-    for j, (rows, moment) in enumerate(
-        zip(guarantee.proof.sizes, guarantee.proof.moments, strict=True), guarantee.n_candidates
-    ):
+    parts = zip(guarantee.proof.sizes, guarantee.proof.moments, strict=True)
+    for j, (rows, moment) in enumerate(parts, guarantee.n_candidates):
         radius = "never needed" if np.isnan(guarantee.radii[j]) else rounded_up(guarantee.radii[j])
         groups = ", ".join(str(finding["group"]) for finding in findings if j in finding["centres"])
         lines.append(f"{j:>8}{rows:>8,}{rounded_up(moment):>18}{radius:>14}  {groups}".rstrip())

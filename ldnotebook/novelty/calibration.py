@@ -18,7 +18,7 @@ __all__ = []
 
 # %% ../../nbs/novelty/03_calibration.ipynb #047a1e59
 TAIL_ROWS = 20  # the fewest; otherwise the largest twentieth
-SPARED = 1 / 4  # of the tail's rows
+CAPPED = 1 / 4  # of the tail's values: the largest, which may be outliers
 LEAST_DECAY = 0.4  # what Gaussian rows give; tied values would give zero
 LOST = 5e-4  # the share of the clusters' own rows that the limit may cut off
 LEAST_LIMIT = 6.0  # about one Gaussian row in 100,000 is so strange
@@ -32,8 +32,8 @@ def tail_of(values: np.ndarray, share: float) -> tuple[float, float]:
     if count < 1:
         return 1.0, NO_LIMIT
     excess = falling[:count] - falling[count]
-    capped = np.minimum(excess, excess[int(SPARED * count)])
-    decay = max(float(capped.mean()) / (1 - SPARED), LEAST_DECAY)
+    capped = np.minimum(excess, excess[int(CAPPED * count)])
+    decay = max(float(capped.mean()) / (1 - CAPPED), LEAST_DECAY)
     reach = count * ((count / (len(values) + 1) / share) ** (1 / count) - 1)
     return decay, max(float(falling[count] + decay * reach), LEAST_LIMIT)
 
@@ -62,7 +62,7 @@ def spreads_above(lengths: np.ndarray, levels: np.ndarray, clusters: np.ndarray,
 
 
 def levels_of(lengths: np.ndarray, clusters: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
-    """Of each length in each of `count` clusters. The `weights` say how many independent rows each row is worth."""
+    """Each length's median in each cluster. The `weights` say how many independent rows each row is worth."""
     sizes = np.bincount(clusters, weights, count)
     common = np.median(lengths, axis=0)
     differences = np.zeros((count, len(common)))
@@ -76,30 +76,30 @@ def levels_of(lengths: np.ndarray, clusters: np.ndarray, count: int, weights: np
     return common + differences * (1 - chance / np.maximum(differences**2, chance))
 
 # %% ../../nbs/novelty/03_calibration.ipynb #97be2b4c
-LOG_LENGTHS = 3  # every row has so many lengths, in logarithms; the retreat of counts comes after them
+LOG_LENGTHS = 3  # every row has so many lengths, in logarithms; counts have a fourth, the loss of marks
 DEEP = 0.9  # the quantile of depth past which the trend stops: no depth removes the noise between rows
-UNLIKE = 0.1  # a calibrating row is an outlier if the tail gives one like it in fewer samples than this
+UNLIKE = 0.1  # a held-out row is an outlier if the tail gives one like it in fewer samples than this
 OTHER_KIND = 3.5  # spreads, over two lengths: about one row in fifty has more
 
 
 class Measured(NamedTuple):
-    """Of some rows."""
+    """What is measured of some rows."""
 
     lengths: np.ndarray  # a column for each length
     depths: np.ndarray  # in logarithms
     clusters: np.ndarray
-    retreated: Any = False  # for counts: whether past the midpoint
+    lacks_marks: Any = False  # for counts: whether the loss of marks is past the midpoint
 
 
 def soft_maximum(lines: np.ndarray) -> np.ndarray:
-    """Of each column: its largest entry, and a little more if others come near it."""
+    """For each column: its largest entry, and a little more if others come near it."""
     largest = lines.max(axis=0)
     return largest + np.log(np.exp(lines - largest).sum(axis=0))
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """What is usual of three lengths, or with the retreat of four, in P clusters."""
+    """The usual values of the three or four lengths, in each of P clusters."""
 
     slopes: np.ndarray  # (lengths,) on the logarithm of depth
     deep: float  # where they end
@@ -112,7 +112,7 @@ class Calibration:
 
     @classmethod
     def of(cls, rows: Measured, count: int, weights: np.ndarray) -> tuple[Calibration, np.ndarray]:
-        """From rows that did not shape their clusters, of which there are `count`. Says which are no outliers."""
+        """Calibrate on the held-out rows of `count` clusters. Also says which of them are no outliers."""
         lengths, depths, clusters, _ = rows
         deep = float(np.quantile(depths, DEEP))
         capped = np.minimum(depths, deep)
@@ -138,14 +138,14 @@ class Calibration:
         return np.ascontiguousarray(((rows.lengths - expected) / self.spreads[rows.clusters]).T)
 
     def strangeness(self, rows: Measured) -> np.ndarray:
-        """Of each row."""
+        """How far each row's lengths exceed the usual ones, as one number."""
         excess = self.excess(rows)
         strangeness = soft_maximum(excess[:LOG_LENGTHS])
         if len(excess) == LOG_LENGTHS:
             return strangeness
-        _, off_directions, _, retreat = excess
-        beyond = off_directions + retreat - OTHER_KIND
-        other_kind = rows.retreated & (beyond > 0)
+        _, off_directions, _, loss = excess
+        beyond = off_directions + loss - OTHER_KIND
+        other_kind = rows.lacks_marks & (beyond > 0)
         return np.where(other_kind, np.maximum(strangeness, self.limit + beyond), strangeness)
 
     def share(self, strangeness: np.ndarray) -> np.ndarray:

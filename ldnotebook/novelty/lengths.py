@@ -34,13 +34,13 @@ def clipped(cells: Any) -> np.ndarray:
     return dense(cells).clip(-REACH, REACH).astype(np.float32)
 
 
-def wide_directions(shaping: Any, held_out: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Of a wide table's deviations: the directions that are wider than noise, and their variances."""
-    n = shaping.shape[1]
+def leading_directions(training: Any, held_out: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The directions in which a wide table's deviations are wider than noise, and their variances."""
+    n = training.shape[1]
     columns: Any = slice(None)
-    if sparse.issparse(shaping):
-        columns = np.argsort(-np.bincount(shaping.indices, minlength=n))[:MOST_COLUMNS]
-    rows = clipped(shaping[:, columns])
+    if sparse.issparse(training):
+        columns = np.argsort(-np.bincount(training.indices, minlength=n))[:MOST_COLUMNS]
+    rows = clipped(training[:, columns])
     axes, variances = principal_components(rows, DIRECTIONS, POWER_STEPS, rng)
     axes = axes[:, variances > WIDE * noise_edge(*rows.shape)]
     basis = np.zeros((n, axes.shape[1]), np.float32)
@@ -48,37 +48,37 @@ def wide_directions(shaping: Any, held_out: Any, rng: np.random.Generator) -> tu
     return basis, np.maximum(np.mean((clipped(held_out[:, columns]) @ axes) ** 2, axis=0, dtype=float), 1)
 
 
-def all_directions(shaping: np.ndarray, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of a narrow table's deviations, with their variances."""
-    rows = clipped(shaping)
+def all_directions(training: np.ndarray, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All the principal directions of a narrow table's deviations, and their variances."""
+    rows = clipped(training)
 
-    # A flag's unit is far above its standard deviation, and is meant to be: its variance is made up to one.
+    # A rare flag has a unit far above its standard deviation. Its variance is raised to one, to keep it so.
     lacking = 1 - np.mean(rows**2, axis=0, dtype=float)
     lacking[lacking < 1 / 2] = 0
     axes = np.linalg.eigh(rows.T @ rows / len(rows) + np.diag(lacking))[1]
     variances = np.mean((clipped(held_out) @ axes) ** 2, axis=0) + lacking @ axes**2
-    least = TIGHTEST + 1 / len(held_out) ** 2  # a few rows may tie by chance
+    least = TIGHTEST + 1 / len(held_out) ** 2  # a few rows may lie in a plane by chance
     return axes.astype(np.float32), isotonic_regression(variances).x + least
 
 # %% ../../nbs/novelty/02_lengths.ipynb #9ad7a1c9
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """Of the deviations in n columns: r orthonormal directions, and the variance along each and along the rest."""
+    """The deviations' covariance: r orthonormal directions, and the variance along each and along the rest."""
 
     basis: np.ndarray  # (n, r)
     variances: np.ndarray  # (r,)
     rest: float = 1.0
 
     @classmethod
-    def of(cls, shaping: Any, held_out: Any, rng: np.random.Generator) -> Covariance:
-        """The directions come from the `shaping` deviations, and their variances from those that are `held_out`."""
-        if shaping.shape[1] > NARROW_TABLE:
-            return cls(*wide_directions(shaping, held_out, rng))
-        return cls(*all_directions(shaping, held_out))
+    def of(cls, training: Any, held_out: Any, rng: np.random.Generator) -> Covariance:
+        """The directions come from the `training` deviations, and their variances from those that are `held_out`."""
+        if training.shape[1] > NARROW_TABLE:
+            return cls(*leading_directions(training, held_out, rng))
+        return cls(*all_directions(training, held_out))
 
     @cached_property
     def conditional(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """In a narrow table: the map to each column's deviation from what the others foretell, and that error."""
+        """In a narrow table: the map to each column's deviation from what the others predict, and that error."""
         if not self.basis.size or len(self.basis) > NARROW_TABLE:
             return None
         precision = np.eye(len(self.basis)) / self.rest
@@ -91,7 +91,6 @@ class Covariance:
         """Three lines of squared lengths: along the directions, off them, and in the farthest column."""
         cells = deviations.cells
         empty = deviations.empty
-        under = deviations.under
         farthest = deviations.farthest
         if empty is None:
             along = cells @ self.basis
@@ -100,6 +99,7 @@ class Covariance:
                 given_others = cells @ self.conditional[0].astype(cells.dtype)
                 farthest = np.maximum(farthest, np.abs(given_others).max(axis=1))
         else:  # an empty row's lengths, and what the stored cells change in them
+            under = deviations.under
             along = (empty @ self.basis)[clusters] + with_entries(cells, cells.data - under) @ self.basis
             total = squared_lengths(empty)[clusters] + with_entries(cells, cells.data**2 - under**2).sum(axis=1)
         off = total - squared_lengths(along)
@@ -110,16 +110,16 @@ LEAST_MARKS = 2.5  # deviations between the two centres: a nearer cluster is a p
 
 
 @dataclass(frozen=True, eq=False)
-class Retreat:
+class MarkLoss:
     """Measures rows along the line from their cluster's centre to the shared one."""
 
-    gradients: np.ndarray  # (P, n): what one of the fit's units in a column adds to the retreat
+    gradients: np.ndarray  # (P, n): what one of the fit's units in a column adds to the loss
     starts: np.ndarray  # (P,): their products with the centres
     midpoints: np.ndarray  # (P,): infinite for a cluster with no marks
 
     @classmethod
-    def of(cls, profiles: Profiles) -> Retreat:
-        """For these clusters."""
+    def of(cls, profiles: Profiles) -> MarkLoss:
+        """The lines of these clusters."""
         centres, weights = profiles.full
         lines = (profiles.centre - centres) * weights
         lengths = np.sqrt(squared_lengths(lines))
@@ -128,6 +128,6 @@ class Retreat:
         return cls(gradients, np.einsum("ij,ij->i", gradients, centres), midpoints)
 
     def of_rows(self, block: Block, clusters: np.ndarray) -> np.ndarray:
-        """In deviations."""
+        """Each row's loss, in deviations."""
         products = block.project(self.gradients.T)
         return products[np.arange(block.size), clusters] - self.starts[clusters]

@@ -48,11 +48,11 @@ NOTABLE = 2  # deviations: an empty cell of a sparse table is looked at by itsel
 
 @dataclass(frozen=True, eq=False)
 class Deviations:
-    """Of some rows from their clusters' centres, in their clusters' units."""
+    """The deviations of some rows from their clusters' centres, in their clusters' units."""
 
     cells: Any  # an array, or a CSR array with the cells that are stored or notable
-    empty: Any = None  # if sparse: each cluster's deviation in all other cells
-    under: Any = None  # and that deviation at each cell of `cells`
+    empty: Any = None  # if sparse: each cluster's deviation in an empty cell of each column
+    under: Any = None  # if sparse: for each entry of `cells`, the deviation that an empty cell would have there
 
     @cached_property
     def farthest(self) -> np.ndarray:
@@ -64,7 +64,7 @@ class Deviations:
 
 
 def sparse_deviations(block: Block, clusters: np.ndarray, centres: np.ndarray, weights: np.ndarray) -> Deviations:
-    """Of sparse rows from their clusters' `centres`. The `weights` are the inverses of the units."""
+    """The deviations of sparse rows from their clusters' `centres`. The `weights` are the inverses of the units."""
     empty = -block.offset - centres
     empty *= weights
     notable = np.abs(empty) > NOTABLE
@@ -93,7 +93,7 @@ class Profiles:
 
     @classmethod
     def of(cls, moments: Moments, independent: np.ndarray, steps: np.ndarray) -> Profiles:
-        """From the clusters' moments and numbers of `independent` rows, and each column's step between tied values."""
+        """Profiles from the clusters' moments, their `independent` rows, and the steps between tied values."""
         count, n = moments.means.shape
         centre = np.median(moments.means, axis=0)
         unit, multiples = column_units(moments, independent, steps)
@@ -108,7 +108,7 @@ class Profiles:
         return cls(centre, unit, widths, columns, own_centres, np.take_along_axis(units, columns, axis=1))
 
     def widened(self, factors: np.ndarray) -> Profiles:
-        """With each column's units multiplied by its factor."""
+        """The same profiles, with each column's units multiplied by its factor."""
         return replace(self, unit=self.unit * factors, units=self.units * factors[self.columns])
 
     @cached_property
@@ -138,7 +138,7 @@ class Profiles:
         return clusters
 
     def deviations(self, block: Block, clusters: np.ndarray) -> Deviations:
-        """Of a block's rows from these clusters."""
+        """The deviations of a block's rows from these clusters."""
         if sparse.issparse(block.values) and len(self.unit) > NARROW_TABLE:
             return sparse_deviations(block, clusters, *self.full)
         values = block.dense()

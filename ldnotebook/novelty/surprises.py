@@ -34,7 +34,7 @@ def largest_cells(scores: Any, top: int) -> tuple[np.ndarray, np.ndarray]:
     return rows.repeat(top), columns.ravel()
 
 # %% ../../nbs/novelty/05_surprises.ipynb #5329e704
-PLAIN = 4  # deviations: a column this far off explains a row, by itself or else given the others
+FAR = 4  # deviations: a column this far off explains a row, by itself or else given the others
 
 
 class Surprises(NamedTuple):
@@ -57,14 +57,14 @@ def surprises(typicality: Typicality, block: Block, clusters: np.ndarray, top: i
         if typicality.covariance.conditional:
             to_scores, conditional_errors = typicality.covariance.conditional
             given_others = cells @ to_scores
-            far = PLAIN * typicality.stretch
-            broken_tie = (deviations.farthest < far) & (np.abs(given_others).max(axis=1) > far)
-            scores = np.where(broken_tie[:, None], given_others, cells)
-            errors = np.where(broken_tie[:, None], conditional_errors, 1)
+            far = FAR * typicality.stretch
+            only_jointly = (deviations.farthest < far) & (np.abs(given_others).max(axis=1) > far)
+            scores = np.where(only_jointly[:, None], given_others, cells)
+            errors = np.where(only_jointly[:, None], conditional_errors, 1)
         rows, columns = largest_cells(scores, top)
         if not len(rows):
             return Surprises(rows, columns, np.empty(0), np.empty(0))
-        foretold = np.nan_to_num(cells[rows, columns] - scores[rows, columns] * errors[rows, columns])
+        predicted = np.nan_to_num(cells[rows, columns] - scores[rows, columns] * errors[rows, columns])
     centres, weights = typicality.profiles.full
-    expected = centres[clusters[rows], columns] + foretold / weights[clusters[rows], columns]
+    expected = centres[clusters[rows], columns] + predicted / weights[clusters[rows], columns]
     return Surprises(rows, columns, expected, scores[rows, columns] / typicality.stretch)

@@ -15,7 +15,7 @@ from ..data.blocks import Block, Table
 from ..data.sampling import count_labels, rows_by_label, some_of
 from ..fast.marks import Moments
 from .calibration import LOG_LENGTHS, Calibration, Measured
-from .lengths import Covariance, Retreat
+from .lengths import Covariance, MarkLoss
 from .profiles import NARROW_TABLE, Deviations, Profiles, tail_factors
 
 # %% auto #0
@@ -26,20 +26,22 @@ RUNS = 12  # of a cluster's units in the table's order, of which every third is 
 
 
 def held_out_rows(labels: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Whether each row is in the third of its cluster that shapes nothing. A unit's rows stay together."""
+    """Whether each row is in the third of its cluster that is held out. A unit's rows stay together."""
     count = labels.max() + 1
     _, first_rows, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
-    homes = labels[first_rows]
-    alone = np.append(count_labels(homes, count) == 1, False)[homes]
-    held_out = np.zeros(len(homes), bool)
-    for own in rows_by_label(np.where(alone, count, homes), count + 1):
+    cluster_of_unit = labels[first_rows]
+    is_only_unit = np.append(count_labels(cluster_of_unit, count) == 1, False)[cluster_of_unit]
+    held_out = np.zeros(len(first_rows), bool)
+
+    # The clusters of a single unit are pooled under one more label.
+    for own in rows_by_label(np.where(is_only_unit, count, cluster_of_unit), count + 1):
         runs = np.arange(len(own)) * min(RUNS, len(own)) // max(len(own), 1)
         held_out[own[np.argsort(first_rows[own])]] = runs % 3 == 1
     return held_out[unit_of_row] & (labels >= 0)
 
 
 def weighted_rows(rows: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Some `rows`, of which no unit has more than the usual one; and their weights, which add up to one in a unit."""
+    """The `rows`, with no unit larger than the median unit; and their weights, which add up to one in each unit."""
     _, unit_of_row, sizes = np.unique(units[rows], return_inverse=True, return_counts=True)
     most = int(np.median(sizes))
     order = np.argsort(unit_of_row, kind="stable")
@@ -49,17 +51,17 @@ def weighted_rows(rows: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.n
 
 # %% ../../nbs/novelty/04_typicality.ipynb #aaf94714
 def measured(
-    block: Block, clusters: np.ndarray, squares: np.ndarray, counts: bool, retreat: Retreat | None
+    block: Block, clusters: np.ndarray, squares: np.ndarray, counts: bool, mark_loss: MarkLoss | None
 ) -> Measured:
-    """Of a block's rows, from the `squares` of their three lengths. An empty row is as far off as can be."""
+    """Measure a block's rows, given the `squares` of their three lengths. An empty row is as far off as can be."""
     squares = np.where(np.isfinite(squares) & block.filled, squares, np.finfo(float).max)
     lengths = np.log1p(np.maximum(squares, 0)).T / 2
     totals = block.rows.sum(axis=1, dtype=float) if counts else np.ones(block.size)
     depths = np.log(np.where(totals > 0, totals, 1))
-    if retreat is None:
+    if mark_loss is None:
         return Measured(lengths, depths, clusters, np.zeros(block.size, bool))
-    retreats = retreat.of_rows(block, clusters)
-    return Measured(np.column_stack([lengths, retreats]), depths, clusters, retreats > retreat.midpoints[clusters])
+    losses = mark_loss.of_rows(block, clusters)
+    return Measured(np.column_stack([lengths, losses]), depths, clusters, losses > mark_loss.midpoints[clusters])
 
 
 MATCHED = 0.95  # the quantile of the rows' farthest deviations: a few odd rows do not move it
@@ -72,19 +74,19 @@ def stretch_of(log_farthest: np.ndarray, n: int) -> float:
     return max(float(farthest / gaussian), 1.0)
 
 # %% ../../nbs/novelty/04_typicality.ipynb #92b1c2b2
-HANDFUL = 5, 16  # rows: fewer than the first always are one, and as many as the second can be judged as a group
-HANDFUL_SHARE = 0.02  # of the rows, between those two
+TINY_CLUSTER = 5, 16  # rows: a cluster of under 5 is always tiny, and one of 16 can be tested as a group
+TINY_CLUSTER_SHARE = 0.02  # of the rows, between those two
 
 
 def ceilings_of(labels: np.ndarray) -> np.ndarray:
     """The highest typicality in each cluster."""
     sizes = count_labels(labels, labels.max() + 1)
-    tiny = sizes < np.clip(HANDFUL_SHARE * len(labels), *HANDFUL)
+    tiny = sizes < np.clip(TINY_CLUSTER_SHARE * len(labels), *TINY_CLUSTER)
     return np.where(tiny, sizes[tiny].sum() / sizes.sum(), 1.0)
 
 # %% ../../nbs/novelty/04_typicality.ipynb #c1d3d008
-SHAPING_ENTRIES = 2**19  # of one cluster, and for the directions: a few milliseconds of work
-LEAST_SHAPING_ROWS = 200  # a column's unit is then known to 5%
+TRAINING_ENTRIES = 2**19  # of one cluster, and for the directions: a few milliseconds of work
+LEAST_TRAINING_ROWS = 200  # a column's unit is then known to 5%
 REPLICATED = 3 / 4  # units for each row: with fewer, at least a quarter of the rows repeat another
 
 
@@ -104,42 +106,43 @@ class Typicality:
     def of(
         cls, sample: Table, labels: np.ndarray, units: np.ndarray, steps: np.ndarray, rng: np.random.Generator
     ) -> tuple[Typicality, Moments]:
-        """From a sample in the fit's units, with each row's cluster or -1. Gives the clusters' moments too."""
+        """Learn it from a sample in the fit's units, and each row's cluster or -1. Also gives the clusters' moments."""
         n = sample.X.shape[1]
         count = labels.max() + 1
         held_out = held_out_rows(labels, units)
-        shaped = count_labels(labels[~held_out], count) > 0
+        trained = count_labels(labels[~held_out], count) > 0
 
         def some(rows: np.ndarray) -> np.ndarray:
-            return some_of(rows, max(SHAPING_ENTRIES // n, LEAST_SHAPING_ROWS), rng)
+            return some_of(rows, max(TRAINING_ENTRIES // n, LEAST_TRAINING_ROWS), rng)
 
         # A cluster that is held out whole still needs a profile, but no held-out row is measured against it.
-        shaping = [some(rows) for rows in rows_by_label(np.where(held_out & shaped[labels], -1, labels), count)]
-        moments = Moments.of(sample.block(), shaping, steps, rng)
-        profiles = Profiles.of(moments, np.array([len(np.unique(units[rows])) for rows in shaping]), steps)
-        shaping_rows = np.sort(np.concatenate(shaping))
-        shaping_rows = some(shaping_rows[~held_out[shaping_rows]])
-        shaping_block = sample.take(shaping_rows).block()
+        training = [some(rows) for rows in rows_by_label(np.where(held_out & trained[labels], -1, labels), count)]
+        moments = Moments.of(sample.block(), training, steps, rng)
+        profiles = Profiles.of(moments, np.array([len(np.unique(units[rows])) for rows in training]), steps)
+        training_rows = np.sort(np.concatenate(training))
+        training_rows = some(training_rows[~held_out[training_rows]])
+        training_block = sample.take(training_rows).block()
         if n <= NARROW_TABLE:
-            profiles = profiles.widened(tail_factors(profiles.deviations(shaping_block, labels[shaping_rows]).cells))
-        own = profiles.deviations(shaping_block, labels[shaping_rows])
+            profiles = profiles.widened(tail_factors(profiles.deviations(training_block, labels[training_rows]).cells))
+        training_deviations = profiles.deviations(training_block, labels[training_rows])
 
         # A table of one unit has nothing to hold out.
-        rows = shaping_rows
+        rows = training_rows
         weights = np.ones(len(rows))
         if held_out.any():
             rows, weights = weighted_rows(np.flatnonzero(held_out), units)
         held = sample.take(rows)
-        clusters = profiles.nearest(held.block(), np.where(shaped[labels[rows]], labels[rows], -1), among=shaped)
+        clusters = profiles.nearest(held.block(), np.where(trained[labels[rows]], labels[rows], -1), among=trained)
         few = some(np.arange(len(rows)))
-        covariance = Covariance.of(own.cells, profiles.deviations(held.take(few).block(), clusters[few]).cells, rng)
+        held_deviations = profiles.deviations(held.take(few).block(), clusters[few])
+        covariance = Covariance.of(training_deviations.cells, held_deviations.cells, rng)
 
-        retreat = Retreat.of(profiles) if sample.counts else None
+        mark_loss = MarkLoss.of(profiles) if sample.counts else None
         parts = []
         for block in held.blocks():
             theirs = clusters[block.places]
             squares = covariance.squares(profiles.deviations(block, theirs), theirs)
-            parts.append(measured(block, theirs, squares, sample.counts, retreat))
+            parts.append(measured(block, theirs, squares, sample.counts, mark_loss))
         calibrating = Measured(*map(np.concatenate, zip(*parts, strict=True)))
         calibration, usual = Calibration.of(calibrating, count, weights)
         stretch = stretch_of(calibrating.lengths[usual, 2], n)
@@ -147,15 +150,15 @@ class Typicality:
         return cls(profiles, covariance, calibration, sample.counts, stretch, ceilings_of(labels), replicated), moments
 
     @cached_property
-    def retreat(self) -> Retreat | None:
+    def mark_loss(self) -> MarkLoss | None:
         """What measures the fourth length, if there is one."""
-        return Retreat.of(self.profiles) if len(self.calibration.slopes) > LOG_LENGTHS else None
+        return MarkLoss.of(self.profiles) if len(self.calibration.slopes) > LOG_LENGTHS else None
 
     def measure(self, block: Block, clusters: np.ndarray) -> tuple[np.ndarray, Deviations]:
         """Each row's strangeness and deviations in its cluster, or in the nearest if that is -1."""
         clusters = self.profiles.nearest(block, clusters)
         deviations = self.profiles.deviations(block, clusters)
-        rows = measured(block, clusters, self.covariance.squares(deviations, clusters), self.counts, self.retreat)
+        rows = measured(block, clusters, self.covariance.squares(deviations, clusters), self.counts, self.mark_loss)
         return self.calibration.strangeness(rows), deviations
 
     def judge(self, block: Block, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

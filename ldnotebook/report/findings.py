@@ -34,11 +34,9 @@ def headline(rows: FittedRows) -> str:
     if rows.clusters is not None:
         together = fit.groups.members.sum(axis=1) > 1
         apart = np.flatnonzero(fit.groups.members[~together].any(axis=0))
-        verdict = (
-            f"{len(apart)} {_stand(len(apart))}: {rows.name(apart)}"
-            if len(apart)
-            else "none is shown to stand apart by itself"
-        )
+        verdict = "none is shown to stand apart by itself"
+        if len(apart):
+            verdict = f"{len(apart)} {_stand(len(apart))}: {rows.name(apart)}"
         text = f"Of the {counted(len(rows.clusters), 'cluster')} in {rows.clusters.name}, {verdict}."
         unions = int(together.sum())
         if unions:
@@ -58,20 +56,19 @@ def headline(rows: FittedRows) -> str:
     return text
 
 # %% ../../nbs/report/04_findings.ipynb #2a68feee
-def _notes(rows: FittedRows, drawn: list[Portrait]) -> list[str]:
+def _notes(rows: FittedRows, of_groups: list[Portrait]) -> list[str]:
     fit = rows.fit
     notes = []
     ordinary = reference_of(fit)[0]
-    if ordinary.any() and (drawn or rows.clusters is not None) and not rows.embedded:
+    if ordinary.any() and (of_groups or rows.clusters is not None) and not rows.embedded:
         count = fit.rows @ ordinary
-        free = np.sum(rows.placed["group"] < 0)
-        which = f"the {counted(count, 'row')}" if count == free else f"{count:,} of the {free:,} rows"
+        names = rows.name(np.flatnonzero(ordinary))
         if rows.clusters is None:
-            notes.append(
-                f"The ordinary rows are {which} in no group: in labels.csv, {rows.name(np.flatnonzero(ordinary))}."
-            )
+            free = np.sum(rows.placed["group"] < 0)
+            which = f"the {counted(count, 'row')}" if count == free else f"{count:,} of the {free:,} rows"
+            notes.append(f"The ordinary rows are {which} in no group: in labels.csv, {names}.")
         else:
-            notes.append(f"The ordinary rows are the {counted(count, 'row')} of {rows.name(np.flatnonzero(ordinary))}.")
+            notes.append(f"The ordinary rows are the {counted(count, 'row')} of {names}.")
     if fit.units.counts:
         notes.append(
             "The table was read as counts: each row was divided by its total, so rows are compared by their shares. "
@@ -86,7 +83,7 @@ def _notes(rows: FittedRows, drawn: list[Portrait]) -> list[str]:
         notes.append(
             f"The rows come from {counted(fit.row_units.max() + 1, 'unit')}, and each counts once as evidence."
         )
-    columns = [portrait.coincidence.column for portrait in drawn if portrait.coincidence]
+    columns = [portrait.coincidence.column for portrait in of_groups if portrait.coincidence]
     if columns and not fit.batches and rows.clusters is None:
         notes.append(
             f"If the column {columns[0]} only tells how the rows were collected, name it with --batch or --unit."
@@ -109,7 +106,7 @@ _ORDER = ["group", "untested", "too few", "piece", "background", "reserve"]
 
 def reading_order(rows: FittedRows, selected: int | None = None) -> list[int]:
     """The candidates that have rows or were `selected`: those of each group together, then by verdict and size."""
-    groups = rows.group_of
+    groups = rows.fit.group_of
     shown = [j for j, held in enumerate(rows.fit.rows) if held or j == selected]
     return sorted(shown, key=lambda j: (groups[j] < 0, groups[j], _ORDER.index(rows.fit.verdicts[j])))
 
@@ -144,11 +141,11 @@ def _entries(summary: pd.DataFrame, names: Sequence[Any]) -> list[dict[str, Any]
     return entries
 
 
-def findings(rows: FittedRows, drawn: list[Portrait], extras: Extras) -> dict[str, Any]:
+def findings(rows: FittedRows, of_groups: list[Portrait], extras: Extras) -> dict[str, Any]:
     """The answer as strict JSON values."""
     fit = rows.fit
     groups = _entries(rows.group_summary, rows.names)
-    for entry, group, portrait in zip(groups, rows.model.groups_.itertuples(), drawn, strict=True):
+    for entry, group, portrait in zip(groups, rows.model.groups_.itertuples(), of_groups, strict=True):
         entry |= {"candidates": list(group.candidates), "parent": int(group.parent), "description": portrait.sentence}
     candidates = _entries(rows.summary, rows.names)
     for entry, verdict in zip(candidates, fit.verdicts, strict=True):
@@ -174,7 +171,7 @@ def findings(rows: FittedRows, drawn: list[Portrait], extras: Extras) -> dict[st
     theorem = rows.model.theorem_
     found = {
         "headline": headline(rows),
-        "notes": _notes(rows, drawn),
+        "notes": _notes(rows, of_groups),
         "groups": groups,
         "candidates": candidates,
         "unassigned": int(np.sum(fit.labels < 0)),

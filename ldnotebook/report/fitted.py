@@ -54,7 +54,8 @@ def _in_order_of(index: pd.Index, values: Any, name: str, X: Any) -> Any:
     if len(values) != len(index):
         raise ValueError(f"{name} has {len(values):,} rows, but the model was fitted on {len(index):,}")
     from_file = isinstance(X, FileTable)
-    anonymous = X.ids is None if from_file else _positional(index) and not isinstance(X, pd.DataFrame)
+    unnamed_array = _positional(index) and not isinstance(X, pd.DataFrame)
+    anonymous = X.ids is None if from_file else unnamed_array
     if anonymous or _positional(values.index) or values.index.equals(index):
         return values.reset_index(drop=True)
     numbered = from_file and values.index.name is None and np.array_equal(values.index, np.flatnonzero(X.kept))
@@ -137,7 +138,6 @@ class FittedRows:
         self.markers = compared.markers(range(n))
         self.group_markers = compared.markers(range(n), groups=True)
         self.members = [np.append(own, False)[fit.labels] for own in fit.groups.members]  # a mask for each group
-        self.group_of = fit.groups.labels(np.arange(len(fit.verdicts)))  # each candidate's smallest, or -1
         self.embedded = fit.classifier.kind == "embeddings"  # then the columns mean nothing one by one
 
     def name(self, candidates: Any) -> str:

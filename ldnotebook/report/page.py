@@ -105,7 +105,7 @@ def _candidates(result: Result) -> list[dict[str, Any]]:
     for j in reading_order(result.rows, result.extras.selected):
         line = {
             "number": j,
-            "group": result.rows.group_of[j],
+            "group": fit.group_of[j],
             "colour": palette[j],
             "kind": "ordinary" if ordinary[j] else fit.verdicts[j],
             "leaning": leaning.get(j, ""),

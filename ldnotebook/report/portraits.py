@@ -73,15 +73,15 @@ def _subject(rows: FittedRows, group: int) -> str:
 
 
 def portraits(rows: FittedRows) -> list[Portrait]:
-    """Of each group."""
+    """A portrait of each group."""
     tables = {group: own.set_index("feature", drop=False) for group, own in rows.group_markers.groupby("group")}
     found = []
     for group, coincidence in enumerate(coincidences(rows.members, rows.text)):
         own = tables[group]
         parent = rows.fit.groups.parents[group]
         clear = (own["p_adjusted"] < _LEVEL) & (not rows.embedded)
-        news = own["effect"] - (tables[parent]["effect"] if parent >= 0 else 0)
-        sizes = news[own.index[clear]].abs().nlargest(_MARKS)
+        beyond_parent = own["effect"] - (tables[parent]["effect"] if parent >= 0 else 0)
+        sizes = beyond_parent[own.index[clear]].abs().nlargest(_MARKS)
         marks = own.loc[sizes.index]
         gist = higher_and_lower(marks[sizes >= _FAINT * sizes.max()], rows.column_name)
 

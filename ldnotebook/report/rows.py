@@ -42,11 +42,11 @@ def colours(rows: FittedRows) -> tuple[np.ndarray, np.ndarray]:
     palette = [to_hex(colour) for colour in strong_then_pale if np.ptp(colour[:3])]  # without its greys
     groups = rows.fit.groups
     if by_candidate(rows):
-        of_candidates = np.resize(palette, len(rows.group_of))
+        of_candidates = np.resize(palette, len(rows.fit.group_of))
         alone = groups.members.sum(axis=1) == 1
         return np.where(alone, of_candidates[groups.members.argmax(axis=1)], _SEVERAL), of_candidates
     of_groups = np.resize(palette, len(groups.members))
-    return of_groups, np.append(of_groups, PALE)[rows.group_of]
+    return of_groups, np.append(of_groups, PALE)[rows.fit.group_of]
 
 # %% ../../nbs/report/02_rows.ipynb #df9e5363
 _LANDMARKS = 1000  # a few seconds of t-SNE
@@ -60,15 +60,15 @@ def _flatten(points: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -
 
     sizes = np.bincount(labels + 1)
     chance = sizes[labels + 1] ** -0.5
-    marks = rng.choice(len(points), min(len(points), _LANDMARKS), replace=False, p=chance / chance.sum())
+    landmarks = rng.choice(len(points), min(len(points), _LANDMARKS), replace=False, p=chance / chance.sum())
     points = np.arcsinh(points / (np.median(np.abs(points)) or 1) / 10)  # a far row must not overflow float32
-    perplexity = min(_PERPLEXITY, 2 * len(marks) / np.count_nonzero(sizes), len(marks) / 3)
+    perplexity = min(_PERPLEXITY, 2 * len(landmarks) / np.count_nonzero(sizes), len(landmarks) / 3)
     tsne = TSNE(perplexity=perplexity, max_iter=_ITERATIONS, init="random", random_state=int(rng.integers(2**31)))
-    flat = np.asarray(tsne.fit_transform(points[marks]))
-    nearest = NearestNeighbors(n_neighbors=1).fit(points[marks]).kneighbors(points, return_distance=False)[:, 0]
+    flat = np.asarray(tsne.fit_transform(points[landmarks]))
+    nearest = NearestNeighbors(n_neighbors=1).fit(points[landmarks]).kneighbors(points, return_distance=False)[:, 0]
     spacing = np.median(NearestNeighbors(n_neighbors=2).fit(flat).kneighbors()[0][:, 1])
     placed = flat[nearest] + spacing * rng.standard_normal((len(points), 2))
-    placed[marks] = flat
+    placed[landmarks] = flat
     return placed
 
 
@@ -94,7 +94,7 @@ def _coordinates(
 
 
 def _set_name(rows: FittedRows, candidate: int) -> str:
-    group = rows.group_of[candidate]
+    group = rows.fit.group_of[candidate]
     return rows.name([candidate]) if group < 0 or by_candidate(rows) else rows.group_name(group)
 
 # %% ../../nbs/report/02_rows.ipynb #0a2a75e5
@@ -163,7 +163,7 @@ def plot_timeline(rows: FittedRows, ax: Axes | None = None) -> Axes:
     fit = rows.fit
     of_groups, of_candidates = colours(rows)
     lanes = [(rows.group_name(group), own, of_groups[group]) for group, own in enumerate(rows.members)]
-    others = [j for j in reading_order(rows) if rows.group_of[j] < 0]
+    others = [j for j in reading_order(rows) if fit.group_of[j] < 0]
     lanes += [(f"{rows.name([j])} ({fit.verdicts[j]})", fit.labels == j, of_candidates[j]) for j in others]
     total = len(lanes)
     del lanes[LANES:]

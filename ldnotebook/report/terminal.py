@@ -50,7 +50,7 @@ def _clusters_left(result: Result) -> list[str]:
     leaning = leanings(rows)
     sentences = []
     groups = result.found["groups"]
-    for j, group in enumerate(rows.group_of):
+    for j, group in enumerate(rows.fit.group_of):
         entry = result.found["candidates"][j]
         if group >= 0 and groups[group]["candidates"] == [j]:
             continue
@@ -112,7 +112,7 @@ def _remarks(result: Result) -> list[str]:
     if rows.fit.settings["method"] != "fast":
         remarks.append(method_note(rows))
     if result.extras.selected is not None:
-        group = rows.group_of[result.extras.selected]
+        group = rows.fit.group_of[result.extras.selected]
         within = f", in group {group}" if group >= 0 else ""
         remarks.append(f"The trusted rows point to candidate {result.extras.selected}{within}.")
     if result.extras.guarantee:
@@ -137,7 +137,7 @@ _SHIFTS = 5  # about a line's worth: the JSON and candidates.csv give them all
 def candidate_table(result: Result) -> list[str]:
     """A line for each candidate, with its strongest shifts from the baseline."""
     fit = result.rows.fit
-    groups = result.rows.group_of
+    groups = fit.group_of
     units = "in square roots of shares" if fit.units.counts else "from the baseline"
     lines = [f"{'candidate':>10}{'rows':>10}{'share':>8}  {'verdict':<10}{'group':>6}  strongest shifts {units}"]
     for j in reading_order(result.rows, result.extras.selected):

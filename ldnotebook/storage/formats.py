@@ -156,7 +156,7 @@ def read_parts(archive: ZipFile, meta: Mapping[str, Any]) -> tuple[dict[str, dic
 
 
 def read_typicality(parts: Mapping[str, Any], counts: bool) -> Typicality | None:
-    """From the parts of a file, if it has those."""
+    """The typicality in the parts of a file, or None if it has none."""
     if "profiles." not in parts:
         return None
     profiles = Profiles(**parts["profiles."])

@@ -81,7 +81,7 @@ NEGLIGIBLE = 1e-3  # of a row: a smaller share goes to no child
 
 
 def responsibilities(node: Mapping[str, Any], points: np.ndarray) -> np.ndarray:
-    """Of each Gaussian of a node for each point. They add up to one, or to zero for a point beyond every radius."""
+    """Each Gaussian's share of each point. They add up to one, or to zero for a point beyond every radius."""
     means = node["mixture.means"]
     variances = node["mixture.variances"]
     d = points.shape[1]
@@ -154,7 +154,7 @@ class Tree:
         return parts
 
     def chances(self, block: Block) -> np.ndarray:
-        """Of each row to belong to each leaf, under a prior that goes by the square root of a leaf's size."""
+        """Each row's chance of each leaf, under a prior that goes by the square root of a leaf's size."""
         coordinates, rest = through_lens(self.kind, self.parts["lens"], block)
         arriving = {0: block.filled.astype(float)}
         leaves = []

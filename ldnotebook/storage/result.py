@@ -65,6 +65,16 @@ class Fit:
         """How many of the fitted rows each candidate holds."""
         return count_labels(self.labels, len(self.shifts))
 
+    @cached_property
+    def group_rows(self) -> np.ndarray:
+        """How many of them each group holds."""
+        return self.groups.members @ self.rows
+
+    @cached_property
+    def group_of(self) -> np.ndarray:
+        """Each candidate's smallest group, or -1."""
+        return self.groups.labels(np.arange(len(self.shifts)))
+
     def given_labels(self, table: Table) -> np.ndarray | None:
         """The user's own labels, if there are any and `table` is the fitted one."""
         return self.labels if self.given and self._was_fitted_to(table) else None
