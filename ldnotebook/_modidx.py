@@ -1028,8 +1028,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                  'ldnotebook/novelty/calibration.py'),
                                                 'ldnotebook.novelty.calibration.levels_of': ( 'novelty/calibration.html#levels_of',
                                                                                               'ldnotebook/novelty/calibration.py'),
-                                                'ldnotebook.novelty.calibration.soft_maximum': ( 'novelty/calibration.html#soft_maximum',
-                                                                                                 'ldnotebook/novelty/calibration.py'),
                                                 'ldnotebook.novelty.calibration.spreads_above': ( 'novelty/calibration.html#spreads_above',
                                                                                                   'ldnotebook/novelty/calibration.py'),
                                                 'ldnotebook.novelty.calibration.tail_of': ( 'novelty/calibration.html#tail_of',

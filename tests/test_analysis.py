@@ -255,7 +255,8 @@ def test_names_are_plotted_as_text(model):
     ax = axes()
     assert plot_candidates(model, feature_names=NAMES, ax=ax) is ax
     assert set(HOSTILE) <= set(drawn_text(ax))
-    drawn_text(ax := plot_members(model, X, model.select(X[PROBLEM.inliers]), feature_names=NAMES, ax=axes()))
+    ax = plot_members(model, X, model.select(X[PROBLEM.inliers]), feature_names=NAMES, ax=axes())
+    drawn_text(ax)
     assert r"$\frac$" in ax.get_title()
 
 

@@ -277,7 +277,8 @@ def test_predict_names_the_file_in_which_no_row_has_a_value(capsys):
 
 
 def test_predict_takes_a_model_of_an_earlier_release(run):
-    model = load_model(path := Path(__file__).parent / "data/model-format-1.npz")
+    path = Path(__file__).parent / "data/model-format-1.npz"
+    model = load_model(path)
     names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(model.n_features_in_)])
     pd.DataFrame(model.means_[:1], columns=names).to_csv("new.csv", index=False)
     rows = predicted(run, str(path), "new.csv")
@@ -287,5 +288,6 @@ def test_predict_takes_a_model_of_an_earlier_release(run):
 def test_a_pipe_gets_utf_8_whatever_the_systems_encoding(run, monkeypatch):
     FRAME.assign(name=[f"Łódź{i}" for i in range(400)]).to_csv("t.csv", index=False)
     run("fit", "t.csv", *FIT, *OUT)
-    monkeypatch.setattr("sys.stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    pipe = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    monkeypatch.setattr("sys.stdout", pipe)
     assert main(["predict", "out", "t.csv"]) == 0 and '"Łódź0"'.encode() in pipe.buffer.getvalue()

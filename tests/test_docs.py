@@ -48,7 +48,8 @@ def test_the_sidebar_lists_every_notebook_once():
     def pages(entry):
         if isinstance(entry, str):
             return [entry]
-        if isinstance(contents := entry.get("contents"), str):
+        contents = entry.get("contents")
+        if isinstance(contents, str):
             return [path.relative_to(NBS).as_posix() for path in NBS.glob(f"{contents}.ipynb")]
         return [page for child in contents for page in pages(child)] if contents else [entry["href"]]
 

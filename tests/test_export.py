@@ -81,9 +81,8 @@ def test_imports_form_no_circle(imports):
 def test_a_notebook_has_the_folder_and_name_of_its_module():
     named = {}
     for path in (ROOT / "nbs").rglob("*.ipynb"):
-        if ".ipynb_checkpoints" not in path.parts and (
-            found := re.search(r"default_exp ([\w.]+)", path.read_text("utf-8"))
-        ):
+        found = re.search(r"default_exp ([\w.]+)", path.read_text("utf-8"))
+        if found and ".ipynb_checkpoints" not in path.parts:
             own = re.sub(r"\d+_", "", ".".join(path.relative_to(ROOT / "nbs").with_suffix("").parts))
             named[found[1]] = re.sub(r"\.(overview|main)$", ".__init__", own.replace("sparsity.", "sparse."))
     assert len(named) > 50 and {module: own for module, own in named.items() if module != own} == {}

@@ -128,7 +128,8 @@ def test_the_command_verifies_a_result_and_refuses_all_else_in_one_line(tmp_path
 
     assert "does not hold" in refusal(file="moved.csv") and "399 rows" in refusal(file="short.csv")
     assert "no result" in refusal("absent") and "not a saved guarantee" in refusal("result/model.npz")
-    settings = json.loads((text := Path("result/settings.json")).read_text("utf-8"))
+    text = Path("result/settings.json")
+    settings = json.loads(text.read_text("utf-8"))
     settings["guarantee"]["radius"] /= 2
     text.write_text(json.dumps(settings))
     assert "differ in the guarantee's radius" in refusal()
@@ -141,7 +142,8 @@ def test_the_command_verifies_a_result_and_refuses_all_else_in_one_line(tmp_path
 
 
 def test_the_command_verifies_a_proof_that_was_saved_by_itself(path):
-    np.save(table := path.with_name("t.npy"), X)
+    table = path.with_name("t.npy")
+    np.save(table, X)
     assert main(["verify", str(path), str(table)]) == 0
 
 

@@ -167,7 +167,8 @@ def test_depth_changes_no_marker_of_counts(depth):
 
 
 def test_shares_given_as_counts_keep_their_markers():
-    shares = (counts := tissue(1)) / counts.sum(axis=1, keepdims=True)
+    counts = tissue(1)
+    shares = counts / counts.sum(axis=1, keepdims=True)
     found = of_first_row(ListDecodableMean(0.15, 20, scale="counts").fit(counts), shares)
     assert sorted(found.index[found.p_adjusted < 0.05]) == list(range(20))
 

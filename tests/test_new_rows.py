@@ -63,8 +63,11 @@ def classifier_alone(model):
 @pytest.fixture(scope="module", params=KINDS)
 def case(request):
     """A model, fresh rows, and some of those with a fault."""
-    (make, scale, step), rng = KINDS[request.param], np.random.default_rng(1)
-    model, fresh = fit(X := make(rng), scale=scale), np.vstack([make(rng), make(rng)])
+    make, scale, step = KINDS[request.param]
+    rng = np.random.default_rng(1)
+    X = make(rng)
+    model = fit(X, scale=scale)
+    fresh = np.vstack([make(rng), make(rng)])
     np.testing.assert_array_equal(model.predict(X), model.labels_)
     return model, fresh, fresh[:200] + step * (np.arange(N) == N - 1)
 
@@ -122,7 +125,8 @@ def test_heavy_tails_stay_in_their_group():
 def test_a_strange_fitted_row_has_no_label_even_outside_the_sample():
     X = np.random.default_rng(3).standard_normal((20_000, 200))
     X[::4, :3] += 9
-    X[strange := np.arange(1, 20_000, 2500), 100 + np.arange(8)] = 9
+    strange = np.arange(1, 20_000, 2500)
+    X[strange, 100 + np.arange(8)] = 9
     model = fit(X, alpha=0.25)
     outside = strange[model.held_out_[strange]]
     assert (
@@ -184,7 +188,8 @@ def test_shallow_counts_are_not_strange():
     model, fresh = fit(counts(rng), scale="counts"), counts(rng)
     scores, depth = model.score_samples(fresh), fresh.sum(axis=1)
     assert np.median(scores[depth < np.quantile(depth, 0.1)]) > 0.3
-    assert model.score_samples(empty := np.zeros((1, N))) < 1e-6 and model.explain(empty).empty
+    empty = np.zeros((1, N))
+    assert model.score_samples(empty) < 1e-6 and model.explain(empty).empty
 
 
 def test_one_count_of_a_rare_gene_is_no_surprise():
@@ -229,8 +234,7 @@ def test_many_clusters_in_many_columns_keep_their_marks_in_a_small_file(tmp_path
     X[np.arange(1200), labels] += 20
     fresh[np.arange(1200), labels] += 20
     fit_clusters(ListDecodableMean(), X, labels)[0].save(tmp_path / "model.npz")
-    stored = np.load(tmp_path / "model.npz")
-    assert sum(stored[key].nbytes for key in stored if key.startswith("profiles.")) < 3e6
+    assert (tmp_path / "model.npz").stat().st_size < 4.5e6  # every cluster's means and units would take 6.4 MB
     assert load_model(tmp_path / "model.npz").explain(fresh, top=1).deviations.abs().median() < 5
 
 

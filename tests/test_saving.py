@@ -117,7 +117,8 @@ def test_a_pickle_keeps_the_arguments_and_pins_no_class_but_the_estimator():
 
 def test_saved_settings_repeat_the_fit_with_controls_of_counts(tmp_path):
     table = CASES["counts"][0]
-    (model := ListDecodableMean(scale="counts", baseline=table[:1]).fit(table)).save(tmp_path / "saved")
+    model = ListDecodableMean(scale="counts", baseline=table[:1]).fit(table)
+    model.save(tmp_path / "saved")
     again = ListDecodableMean(**load_model(tmp_path / "saved").settings_).fit(table)
     np.testing.assert_allclose(again.baseline_, model.baseline_)
 
@@ -158,7 +159,8 @@ def test_an_impossible_request_or_verdict_is_refused(change, tmp_path):
 
 def test_sizes_are_compared_before_an_array_is_read(tmp_path, monkeypatch):
     arrays = dict(np.load(STORED)) | {"labels": np.zeros(10**7, np.int8)}
-    np.savez_compressed(path := tmp_path / "model.npz", **arrays)
+    path = tmp_path / "model.npz"
+    np.savez_compressed(path, **arrays)
     tracemalloc.start()
     with pytest.raises(ValueError, match="does not fit"):
         load_model(path)

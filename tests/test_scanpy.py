@@ -29,7 +29,8 @@ def ranked(cells):
 def test_the_ranking_agrees_with_scanpys_own_after_a_file(cells, tmp_path):
     annotate_anndata(cells, 0.1, 3)
     cells.write_h5ad(tmp_path / "cells.h5ad")
-    ours = ranked(cells := anndata.read_h5ad(tmp_path / "cells.h5ad"))
+    cells = anndata.read_h5ad(tmp_path / "cells.h5ad")
+    ours = ranked(cells)
     assert set(ours.index[:3]) == set(ours.index[ours.pvals_adj < 0.05]) == set(GENES[:3])
     assert ours.scores.is_monotonic_decreasing and cells.obs["ldnotebook_verdict"].iloc[0] == "group"
     own, background = cells.obs["ldnotebook"].iloc[[0, -1]]
@@ -56,7 +57,8 @@ def test_every_plot_draws_from_a_file_beside_unassigned_cells_and_after_a_second
 
 
 def test_a_table_of_one_candidate_can_be_plotted(cells):
-    annotate_anndata(cells := cells[200:].copy(), 0.3, 3)
+    cells = cells[200:].copy()
+    annotate_anndata(cells, 0.3, 3)
     assert set(cells.obs["ldnotebook_group"]) == {"-1"} and len(cells.uns["ldnotebook_group"]["rows"]) == 0
     for key in ("ldnotebook", "ldnotebook_group"):
         sc.pl.rank_genes_groups(cells, key=key, n_genes=2, show=False)

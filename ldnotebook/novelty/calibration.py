@@ -91,12 +91,6 @@ class Measured(NamedTuple):
     lacks_marks: Any = False  # for counts: whether the loss of marks is past the midpoint
 
 
-def soft_maximum(lines: np.ndarray) -> np.ndarray:
-    """For each column: its largest entry, and a little more if others come near it."""
-    largest = lines.max(axis=0)
-    return largest + np.log(np.exp(lines - largest).sum(axis=0))
-
-
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """The usual values of the three or four lengths, in each of P clusters."""
@@ -122,7 +116,7 @@ class Calibration:
         spreads = spreads_above(levelled, levels, clusters, weights)
         draft = cls(slopes, deep, levels, spreads, np.zeros(1), np.ones(1), 1.0, NO_LIMIT)
 
-        plain = soft_maximum(draft.excess(rows)[:LOG_LENGTHS])
+        plain = np.logaddexp.reduce(draft.excess(rows)[:LOG_LENGTHS])
         usual = plain <= tail_of(plain, max(UNLIKE / len(plain), LOST))[1]
         decay, limit = tail_of(plain[usual], LOST)
         draft = replace(draft, decay=decay, limit=limit)
@@ -140,7 +134,7 @@ class Calibration:
     def strangeness(self, rows: Measured) -> np.ndarray:
         """How far each row's lengths exceed the usual ones, as one number."""
         excess = self.excess(rows)
-        strangeness = soft_maximum(excess[:LOG_LENGTHS])
+        strangeness = np.logaddexp.reduce(excess[:LOG_LENGTHS])
         if len(excess) == LOG_LENGTHS:
             return strangeness
         _, off_directions, _, loss = excess
