@@ -154,10 +154,10 @@ class Totals:
             squared_depth=added_up(depths**2),
         )
 
-    def batch_weights(self, sides: np.ndarray, with_reference: bool) -> np.ndarray:
+    def batch_weights(self, sides: np.ndarray, disjoint: bool) -> np.ndarray:
         """Each batch's say in the gap between two sets of bins, before they are scaled to add up to one."""
         own, other = sides @ self.depth
-        return own if with_reference else np.nan_to_num(own * other / (own + other))
+        return own if disjoint else np.nan_to_num(own * other / (own + other))
 
     def sizes(self, sides: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """How many independent rows each side is worth, when its batches have these `weights`."""
@@ -176,14 +176,14 @@ class Totals:
 
     def compare(self, own: np.ndarray, with_reference: bool) -> Comparison:
         """Compare the bins that are `own` with the reference bins, or else with all others."""
-        sides = np.array([own, self.tally.reference if with_reference else ~own])
+        sides = np.array([own, self.tally.reference & ~own if with_reference else ~own])
         count = sides @ self.count.sum(axis=1, keepdims=True)
         depth = sides @ self.depth.sum(axis=1, keepdims=True)
         means = sides @ self.sums.values / depth
         squares = sides @ self.sums.squares / depth
         variances = squares - means**2
         variances = np.where(variances > ROUNDING * squares, variances * count / np.maximum(count - 1, 1), 0)
-        weights = self.batch_weights(sides, with_reference)
+        weights = self.batch_weights(sides, with_reference and not (own & self.tally.reference).any())
         if self.tally.batch is not None:
             means[1] = means[0] - self.gap_within_batches(own, weights, with_reference)
         gap = means[0] - means[1]
