@@ -29,7 +29,7 @@ WIDER = 2  # times the usual spread: the pieces of one cloud differ less
 
 
 def weighted_median(values: np.ndarray, weights: np.ndarray) -> Any:
-    """Of each column of `values`: the least entry at or below which half of the rows' `weights` lie."""
+    """For each column of `values`: the least entry at or below which half of the rows' `weights` lie."""
     order = np.argsort(values, axis=0)
     middle = np.argmax(np.cumsum(weights[order], axis=0) >= weights.sum() / 2, axis=0, keepdims=True)
     return np.take_along_axis(np.sort(values, axis=0), middle, axis=0)[0]
@@ -38,8 +38,8 @@ def weighted_median(values: np.ndarray, weights: np.ndarray) -> Any:
 def reference_of(fit: Fit) -> tuple[np.ndarray, str]:
     """Which candidates the others are compared with, if any, and their name."""
     background = fit.verdicts == "background"
-    free_rows = fit.rows * ~fit.groups.members.any(axis=0)
-    largest_group = (fit.groups.members @ fit.rows).max(initial=0)
+    free_rows = fit.rows * (fit.group_of < 0)
+    largest_group = fit.group_rows.max(initial=0)
     is_stated = background.any() and not isinstance(fit.settings["baseline"], str)
     if is_stated or free_rows.sum() <= largest_group:
         return background, "background"
@@ -65,32 +65,27 @@ class Comparisons:
     fit: Fit
     names: Sequence[Any] | None  # the table's own, of its columns
     totals: Totals
-    reference: str  # what the usual rows are called
+    reference_name: str
 
     @classmethod
     def of(cls, fit: Fit, table: Table, spared: np.ndarray | None = None) -> Comparisons:
         """Makes the pass. No `spared` row counts as too strange."""
-        usual, reference = reference_of(fit)
-        return cls(fit, table.names, Totals.of(fit, table, usual, spared), reference)
-
-    @property
-    def rows(self) -> pd.DataFrame:
-        """Each row's `candidate`, the `confidence` in it, and its `typicality`."""
-        return self.totals.rows
+        reference, name = reference_of(fit)
+        return cls(fit, table.names, Totals.of(fit, table, reference, spared), name)
 
     def bins_of(self, candidates: np.ndarray) -> np.ndarray:
         """Which bins hold the rows of these candidates."""
         return np.append(candidates[self.totals.tally.bins[:-1] < len(self.totals.count) - 1], False)
 
     def compare(self, own: np.ndarray) -> tuple[Comparison, bool]:
-        """The bins that are `own` with their reference, and whether that is the usual rows."""
-        usual = self.totals.tally.usual
-        inside, others = np.array([usual & own, usual & ~own]) @ self.totals.count
-        of_usual = others.sum() > inside.sum() and (others[own @ self.totals.count > 0] > 1).all()
-        return self.totals.compare(own, of_usual), of_usual
+        """Compare the bins that are `own` with the reference if it can serve, and say whether it could."""
+        reference = self.totals.tally.reference
+        inside, others = np.array([reference & own, reference & ~own]) @ self.totals.count
+        with_reference = others.sum() > inside.sum() and (others[own @ self.totals.count > 0] > 1).all()
+        return self.totals.compare(own, with_reference), with_reference
 
     def p_values(self, candidates: np.ndarray) -> np.ndarray:
-        """For the rows of these candidates, allowing for those that may be misplaced."""
+        """Each column's p-value for the rows of these candidates, allowing for those that may be misplaced."""
         own = self.bins_of(candidates)
         rows = self.totals.count.sum(axis=1)
         inside = self.totals.sums.chances @ candidates  # how many of each bin's rows are expected to belong
@@ -101,7 +96,7 @@ class Comparisons:
 
     def lines(self, own: np.ndarray, p_values: np.ndarray | float, amounts: Amounts | None) -> dict[str, Any]:
         """The columns of the markers of the bins that are `own`, but for the names."""
-        both, of_usual = self.compare(own)
+        both, with_reference = self.compare(own)
         mean, mean_rest = both.means * self.totals.depth.sum() / self.totals.count.sum()
         tests = len(self.fit.groups.members) * max(self.totals.sums.nonzero.any(axis=0).sum(), 1)
         return {
@@ -111,7 +106,7 @@ class Comparisons:
             "spread_ratio": both.spread_ratios(),
             "share_nonzero": both.nonzero[0],
             "p_adjusted": np.minimum(p_values * tests, 1),
-            "reference": self.reference if of_usual else "all other rows",
+            "reference": self.reference_name if with_reference else "all other rows",
             "share_nonzero_rest": both.nonzero[1],
             "score": both.scores(),
             "log2_fold_change": both.fold_changes(amounts) if amounts else np.nan,
@@ -131,7 +126,7 @@ class Comparisons:
         features = named(names, np.arange(n)[self.totals.tally.columns])
         members = self.fit.groups.members
         sets = members if groups else np.eye(count, dtype=bool)
-        smallest_groups = np.arange(len(members)) if groups else self.fit.groups.labels(np.arange(count))
+        smallest_groups = np.arange(len(members)) if groups else self.fit.group_of
         wanted = {number: self.bins_of(candidates) for number, candidates in enumerate(sets)}
         if remainder:
             wanted[-1] = ~self.bins_of(sets.sum(axis=0) > 0)
