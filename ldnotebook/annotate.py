@@ -16,7 +16,7 @@ from scipy.cluster import hierarchy
 from .data.arrays import dense
 from .data.blocks import Table
 from .data.checks import as_pandas, is_anndata
-from .data.input import as_rows, as_table
+from .data.input import as_rows, as_table, refuse_other_order
 from .describe.markers import Comparisons
 from .model.estimator import ListDecodableMean, fit_of, table_of
 
@@ -66,8 +66,7 @@ def _for_cells(labels: Any, obs: pd.DataFrame, what: str) -> Any:
         if labels not in obs:
             raise ValueError(f"{what}: the cells have no column {labels!r}; their columns are {list(obs)}")
         return obs[labels]
-    if isinstance(labels, pd.Series) and labels.index.isin(obs.index).any() and not labels.index.equals(obs.index):
-        raise ValueError(f"{what} is a Series of other cells, or of the cells in another order")
+    refuse_other_order(obs, **{what: labels})
     return labels
 
 

@@ -5,6 +5,7 @@ import pytest
 from sklearn.preprocessing import normalize
 
 from ldnotebook import ListDecodableMean
+from ldnotebook.book import best_f1
 
 
 def claimed(model, rows):
@@ -131,3 +132,14 @@ def drift_beside_a_counter(rng):
 def test_a_continuum_has_no_group(draw):
     claims = sum(len(ListDecodableMean().fit(draw(np.random.default_rng(seed))).groups_) > 0 for seed in range(6))
     assert claims <= 1  # one may be chance
+
+
+def test_a_code_for_missing_cells_does_not_hide_a_group():
+    found = 0
+    for rng in np.random.default_rng(0).spawn(6):
+        X = rng.standard_normal((1000, 8))
+        X[:100, :3] += 6
+        X[rng.random(X.shape) < 0.02] = -999
+        labels = ListDecodableMean().fit(X).labels_
+        found += best_f1(np.arange(1000) < 100, labels)[1] > 0.8
+    assert found >= 5

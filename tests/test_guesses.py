@@ -12,7 +12,7 @@ import pytest
 from scipy import sparse
 from scipy.io import mmwrite
 
-from ldnotebook import ListDecodableMean, read_table, save_results
+from ldnotebook import ListDecodableMean, check_clusters, read_table, save_results
 from ldnotebook.cli import main
 from ldnotebook.cli.labels import default_labels
 from ldnotebook.data.times import as_ranks, read_times
@@ -351,3 +351,51 @@ def test_a_databases_last_day_is_no_time(run, layout, never):
     saved(BASE + 9 * (np.arange(M) >= 240)[:, None], day=late(never, DAYS.strftime(layout)))
     (group,) = json.loads(run("fit t.csv --time day --json"))["groups"]
     assert group["episodes"] == [{"start": "2024-03-28", "end": "2024-05-22", "rows": 56}]
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet", "npy", "npz"])
+def test_a_number_among_na_values_is_missing_however_it_is_stored(ending):
+    coded = BASE.mask(BASE > 2, -99.9).astype(np.float32)
+    coded.to_csv("t.csv", index=False, float_format="%.2f")
+    coded.to_parquet("t.parquet")
+    np.save("t.npy", coded.to_numpy())
+    sparse.save_npz("t.npz", sparse.csr_array(coded.to_numpy()))
+    X = read_table(f"t.{ending}", na_values="-99.9").X
+    np.testing.assert_array_equal(np.isnan(X.toarray() if ending == "npz" else X), BASE > 2)
+
+
+def test_a_first_row_of_prices_is_not_taken_for_the_header():
+    Path("t.csv").write_text("".join(f'${x}.50,{x % 90}%,"{x * 7:,}.25"\n' for x in WHOLE))
+    with pytest.raises(ValueError, match="line 1 holds numbers"):
+        read_table("t.csv")
+    assert len(read_table("t.csv", header=False).X) == M
+    assert read_table(saved(BASE.set_axis(["400 nm", "410 nm", "420 nm"], axis=1))).X.shape == (M, 3)
+
+
+def test_predict_does_not_skip_rows_where_the_fitted_file_had_a_title(capsys):
+    rows = BASE.to_csv(index=False, header=False)
+    Path("titled.csv").write_text("Readings\nof Monday\n" + rows)
+    Path("bare.csv").write_text(rows)
+    assert main(["fit", "titled.csv", "--skip-rows", "2", "--no-header", "--out", "result"]) == 0
+    assert main(["predict", "result", "bare.csv"]) == 2
+    assert "--skip-rows 0" in capsys.readouterr().err
+    for arguments in ["titled.csv"], ["bare.csv", "--skip-rows", "0"]:
+        assert main(["predict", "result", *arguments]) == 0
+        assert len(capsys.readouterr().out.splitlines()) == 1 + M
+
+
+@pytest.mark.parametrize("what", ["time", "batch", "unit"])
+def test_a_series_in_another_order_is_not_matched_by_position(what):
+    X = BASE.set_axis(IDS)
+    labels = pd.Series(np.arange(M) // 10, IDS)
+    for rows, values in (X, labels.sort_index()), (BASE[::-1], labels.reset_index(drop=True)):
+        with pytest.raises(ValueError, match=f"{what} is a Series .* in another order"):
+            ListDecodableMean().fit(rows, **{what: values})
+    for values in labels, labels.reset_index(drop=True):
+        ListDecodableMean().fit(X, **{what: values})
+    with pytest.raises(ValueError, match=r"labels\.loc\[X.index\]"):
+        check_clusters(X, labels.sort_index())
+
+
+def test_controls_are_found_however_their_number_is_written():
+    assert main(["fit", saved(dose=10.0 * (np.arange(M) < 50)), "--controls", "dose=0"]) == 0

@@ -338,3 +338,16 @@ def test_surprises_are_told_in_the_rows_own_batch(kind):
     assert why.feature.tolist() == [10, 10] and why.value.tolist() == rows[:, 10].tolist()
     usual = model.explain(X, top=N).query("feature == 10").groupby(batch).expected.mean()
     np.testing.assert_allclose(usual, [X[~batch, 10].mean(), X[batch, 10].mean()], rtol=0.15, atol=0.2)
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+def test_one_wild_cell_does_not_make_other_columns_look_odd(container):
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((800, 8))
+    rows[:80, :3] += 6
+    model = ListDecodableMean().fit(rows[:600])
+    for column, wild in (5, 1e4), (5, -1e4), (0, 1e4):
+        new = rows[600:].copy()
+        new[:, column] = wild
+        blamed = model.explain(container(new)).query(f"feature != {column} and abs(deviations) > 4.5")
+        assert blamed["row"].nunique() <= 2

@@ -9,7 +9,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from attack import CLOSE, attack
+from attack import CLOSE, attack, besieged
 
 from ldnotebook import ListDecodableMean
 from ldnotebook.sparse.contamination import plant
@@ -182,7 +182,9 @@ def test_the_medians_do_not_become_the_baseline_of_sparse_inliers(seed):
 
 
 def test_outliers_that_form_cells_in_every_round_do_not_crowd_the_inliers_off_a_short_list():
-    assert attack(7037)[0] < CLOSE
+    X, mean, alpha, k, _ = besieged(7037)  # copies of the inliers, with their marks mirrored
+    lists = [ListDecodableMean(alpha, k, random_state=seed).fit(X).means_ for seed in range(5)]
+    assert sum(np.linalg.norm(means - mean, axis=1).min() > CLOSE for means in lists) <= 1
 
 
 def test_groups_that_differ_along_quiet_directions_are_not_merged():

@@ -28,6 +28,7 @@ from ..report.fitted import FittedRows
 from ..report.terminal import candidate_table, screen
 from ..tables import handle_missing, read_matching, read_table
 from ..tables.cells import composed
+from ..tables.columns import whole_code
 from ..tables.missing import find_gaps
 from ..tables.read import FileTable
 
@@ -51,7 +52,7 @@ def _files(parameters: dict[str, Any]) -> dict[str, str]:
 
 def _controls(table: FileTable, column: str, value: str) -> Any:
     values = table.aside[column]
-    chosen = (values == composed(value.strip())).to_numpy(copy=True)
+    chosen = (values.map(whole_code) == whole_code(composed(value.strip()))).to_numpy(copy=True)
     if not chosen.any():
         held = listed(values.value_counts().index.tolist())
         raise ValueError(f"--controls: no row has {value!r} in column {column!r}, which holds {held}")

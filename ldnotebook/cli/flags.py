@@ -100,12 +100,15 @@ FORMAT: _Flags = {
     "encoding": ("such as cp1252 or utf-16 (default utf-8)", {}),
     "skip_rows": ("lines to skip above the header", {"type": _count, "metavar": "N"}),
     "header": ("whether the first row holds names (needed only if it holds numbers)", _SWITCH),
-    "na_values": ("further texts that stand for a missing cell, such as None or -", _NAMES | {"metavar": "TEXT"}),
+    "na_values": (
+        "further texts or numbers for a missing cell, such as None or -999",
+        _NAMES | {"metavar": "TEXT"},
+    ),
     "sheet": ("a workbook's sheet, by name or by position from 0", {}),
     "layer": ("the layer of an .h5ad file to read, or raw, or X (default X)", {}),
     "transpose": ("turn a table that has the genes down the side and the cells along the top", _SWITCH),
     "totals": (
-        "what to do with a last row that holds the columns' sums (default: stop)",
+        "what to do with a first or last row that holds the columns' sums (default: stop)",
         {"choices": ["drop", "keep"]},
     ),
 }

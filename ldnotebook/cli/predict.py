@@ -56,6 +56,22 @@ def reading_of(model: ListDecodableMean) -> tuple[Any, str, str | None]:
     return notes.get("reading") or asdict(Reading(columns, named, n)), notes.get("missing") or "fill", batch
 
 # %% ../../nbs/cli/05_predict.ipynb #ff0ed9e8
+def _refuse_skipping_rows(file: str, record: Any, options: dict[str, Any]) -> None:
+    """With no header to mark the start, lines that were a title in the fitted file may be rows in this one."""
+    form = record["form"]
+    if "skip_rows" in options or not form.get("skip_rows") or options.get("header", form.get("header")) is not False:
+        return
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            read_like(file, record, **options, skip_rows=0)
+    except ValueError:  # the first lines are no rows
+        return
+    raise ValueError(
+        f"the fit skipped the first lines of its file, but in {file} those read as rows; pass --skip-rows 0 to label "
+        f"them, or --skip-rows {form['skip_rows']} to skip them"
+    )
+
+
 def _read(args: argparse.Namespace, model: ListDecodableMean) -> tuple[FileTable, Any]:
     """The new file, and the batch of each of its rows."""
     record, how, batch = reading_of(model)
@@ -64,6 +80,7 @@ def _read(args: argparse.Namespace, model: ListDecodableMean) -> tuple[FileTable
         raise ValueError(f"{args.result} was fitted without batches, so leave out --batch")
     batch = args.batch or batch
     table = read_like(args.file, record, aside=[batch] if batch else [], **given(args, FORMAT))
+    _refuse_skipping_rows(args.file, record, given(args, FORMAT))
     if batch and batch not in table.aside:
         raise ValueError(
             f"the model was fitted with batches, and {args.file} has no column {batch!r}; pass --batch COLUMN"

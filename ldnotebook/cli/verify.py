@@ -139,7 +139,7 @@ def verify(args: argparse.Namespace) -> list[str]:
         _check_file(place / "candidates.csv", _candidates_agree, proof, table)
         _check_file(place / "labels.csv", _labels_agree, model)
         _check_file(place / "groups.csv", _groups_agree, model)
-        unchecked.append("all else in the folder, such as the p-values, the markers and any certificate or theorem")
+        unchecked.append("all else in the folder, such as identifiers, p-values, markers, a certificate or a theorem")
     else:
         table = _as_proved(read_table(args.file, **given(args, COLUMNS | FORMAT)), args.missing or "fill", proof)
         _check_proof(proof, table.X, args.file)

@@ -50,7 +50,7 @@ def cluster_table(model: ListDecodableMean, names: list[Any], markers: pd.DataFr
     fit = fit_of(model)
     strong = markers[markers["effect"].abs() >= LEANING]
     records = []
-    for j, group in enumerate(fit.groups.labels(np.arange(len(names)))):
+    for j, group in enumerate(fit.group_of):
         family = np.flatnonzero(fit.groups.members[group]).tolist() if group >= 0 else []
         others = ", ".join(str(names[other]) for other in family if other != j)
         apart = len(family) == 1

@@ -189,8 +189,8 @@ class ListDecodableMean(_Fitted):
     """A short list of sparse means, and the groups of rows among them that stand apart.
 
     The aim is that one candidate lies close to the mean of each tight set with a share `alpha` of the rows, whatever
-    the other rows are. `method="fast"` is a heuristic for that, and `guarantee` checks its list afterwards. For smaller
-    tables there are "proved", which a theorem covers, and "sos", whose centres only start the fast search.
+    the other rows are. `method="fast"` is a heuristic for that, and `guarantee` checks its list afterwards. Slower
+    ones are "proved", which a theorem covers, and "sos", whose centres only start the fast search.
 
     `alpha` is a lower bound on a group's share, and `k` an upper bound on the columns in which its mean differs from
     `baseline` ("zero", "median", "offsets", a vector, or control rows). `scale` (None, "robust", "counts", "embeddings"

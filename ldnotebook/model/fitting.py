@@ -90,17 +90,17 @@ def fit_table(table: Table, precision: np.ndarray, parameters: Mapping[str, Any]
 
     # Each step has a random stream of its own, so that the chosen settings repeat the fit.
     search_seed, *seeds = generator(parameters["random_state"]).integers(2**63, size=7)
-    glancing, sampling, grouping, centring, averaging, levelling = map(np.random.default_rng, seeds)
+    surveying, sampling, grouping, centring, averaging, levelling = map(np.random.default_rng, seeds)
 
     # 1. Choose the settings that the search needs, and draw a sample.
     stored = table
     batches = None
     if known.batch is not None:
         table, parameters, batches = without_batches(table, precision, parameters, known.batch, levelling)
-    few = sample_rows(table, glancing)
+    few = sample_rows(table, surveying)
     summary = Summary.of(few, precision)
     table = table.precise_enough(summary.magnitudes)
-    controls = control_rows(parameters["baseline"], table, glancing)
+    controls = control_rows(parameters["baseline"], table, surveying)
     settings = choose_settings(parameters, table, few, summary, controls)
     request = Request.of(settings, m, n)
     rows = rows_to_search(request, settings["method"], known.clusters, sampling)

@@ -90,7 +90,7 @@ def applicants_of(moments: Moments, columns: Columns, k: int, unit: np.ndarray |
 
 # %% ../../nbs/model/05_listing.ipynb #75489016
 CELL_ROWS = 300  # give a cell's mean to a seventeenth of its noise
-VOTERS = 12  # of each half of a group: a group's votes are then known to a fifth
+VOTERS = 50  # of each half of a group: at 25, chance decides between close applicants
 
 
 def count_votes(sample: Table, shifts: np.ndarray, half: int, rng: np.random.Generator) -> np.ndarray:

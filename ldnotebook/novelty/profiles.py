@@ -14,7 +14,7 @@ from scipy import sparse
 
 from ..data.arrays import per_entry, per_row, with_entries
 from ..data.blocks import Block
-from ..fast.marks import BORROWED, Moments
+from ..fast.marks import BORROWED, REACH, Moments
 from ..sparse.directions import squared_lengths
 
 # %% auto #0
@@ -126,13 +126,28 @@ class Profiles:
         largest = np.finfo(np.float32).max
         return tuple(figures.clip(-largest, largest).astype(np.float32) for figures in self.full)
 
+    def tamed_products(self, block: Block, rows: np.ndarray) -> np.ndarray:
+        """Of some `rows` with the centres. An entry far beyond them all counts as usual, or it alone would decide."""
+        centres = self.full[0]
+        low = centres.min(axis=0) - REACH * self.unit
+        high = centres.max(axis=0) + REACH * self.unit
+
+        def tamed(entries: np.ndarray, columns: Any = slice(None)) -> np.ndarray:
+            return np.where((entries < low[columns]) | (entries > high[columns]), self.centre[columns], entries)
+
+        values = block.values[rows]
+        if not sparse.issparse(values):
+            return tamed(values) @ centres.T
+        empty = tamed(-block.offset)
+        stored = tamed(values.data - block.offset[values.indices], values.indices)
+        return with_entries(values, stored - empty[values.indices]) @ centres.T + centres @ empty
+
     def nearest(self, block: Block, clusters: np.ndarray, among: Any = True) -> np.ndarray:
         """`clusters`, with that of the nearest centre in place of -1. `among` says which clusters may serve."""
         lost = np.flatnonzero(clusters < 0)
         if not len(lost):
             return clusters
-        centres = self.full[0]
-        nearness = block.values[lost] @ centres.T - centres @ block.offset - squared_lengths(centres) / 2
+        nearness = self.tamed_products(block, lost) - squared_lengths(self.full[0]) / 2
         clusters = clusters.copy()
         clusters[lost] = np.where(among, nearness, -np.inf).argmax(axis=1)
         return clusters

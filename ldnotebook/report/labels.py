@@ -69,10 +69,11 @@ _BRIDGED = 3  # even if one row in ten is mislabelled, four in a row are rare
 
 
 def _shown(column: pd.Series, times: pd.Series) -> np.ndarray:
-    """Numbers as numbers, dates in ISO form, and times of day as they were written."""
+    """Numbers as numbers, dates in ISO form, and times of day or with a zone as they were written."""
     texts = column.astype(object).map(str).reset_index(drop=True)
     if times.dtype.kind == "M":
-        return texts.where(texts.str.match(ISO_DATE), times.dt.tz_localize(None).astype(str)).to_numpy()
+        is_clear = texts.str.match(ISO_DATE) | texts.str.contains(r":\d\d ?(?:[-+]\d|Z|UTC)")
+        return texts.where(is_clear, times.dt.tz_localize(None).astype(str)).to_numpy()
     return (texts if texts.str.contains(":").any() else times).to_numpy()
 
 

@@ -87,9 +87,11 @@ def _role(column: pd.Series, values: np.ndarray) -> str:
     name = _words(column.name)
     low = values.min()
     high = values.max()
-    may_be_dates = (_DATE_NAME.fullmatch(name) and low > _DAYS[0]) or _resemble_dates(values)
+    signs_of_dates = bool(_DATE_NAME.fullmatch(name)) and low > _DAYS[0], _resemble_dates(values)
+    if all(signs_of_dates):
+        return "date"
     if not (np.floor(values) == values).all():
-        if may_be_dates:
+        if any(signs_of_dates):
             return "doubtful"
         return "suspect" if rising else "measurement"
     if low >= _FIRST_MONTH and _spell_dates(values):
@@ -110,7 +112,7 @@ def _role(column: pd.Series, values: np.ndarray) -> str:
             return "suspect"
         return "code" if by_ones or _NUMBERING_NAME.fullmatch(name) else "doubtful"
     long = low >= _LONG and column.nunique() >= _TELLING_ROWS and spelled(column).str.isdigit().any()
-    if long or (rising and np.ptp(steps) > 1) or may_be_dates:
+    if long or (rising and np.ptp(steps) > 1) or any(signs_of_dates):
         return "doubtful"
     return "suspect" if distinct and telling else "measurement"
 

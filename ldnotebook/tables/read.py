@@ -187,8 +187,7 @@ def read_table(
     aside: Sequence[str] = (),  # labels or times, returned in `.aside` and not fitted (unless among `categories`)
     layer: str | None = None,  # of an .h5ad file, to read in place of `.X`; "raw" is `.raw`
     transpose: bool = False,  # whether the rows to fit run along the top, with the genes down the side
-    totals: str
-    | None = None,  # "drop" or "keep" a first or last row that holds the columns' sums; by default it is an error
+    totals: str | None = None,  # "drop" or "keep" a first or last row of the columns' sums; by default it is an error
     na_values: Sequence[str] = (),  # texts or numbers that stand for a missing cell, beside the usual ones such as NA
     **options: Any,  # for text and workbooks: sep, decimal, thousands, encoding, skip_rows, sheet, header
 ) -> FileTable:
