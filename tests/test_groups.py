@@ -143,3 +143,14 @@ def test_a_code_for_missing_cells_does_not_hide_a_group():
         labels = ListDecodableMean().fit(X).labels_
         found += best_f1(np.arange(1000) < 100, labels)[1] > 0.8
     assert found >= 5
+
+
+@pytest.mark.parametrize("stated", [{}, {"alpha": 0.1, "k": 5}], ids=["no settings", "alpha and k"])
+@pytest.mark.parametrize(("sigma", "factor"), [(0.5, 12), (0.5, 1 / 12), (1, 100), (1, 1 / 100)])
+def test_a_group_is_found_high_or_low_among_skewed_amounts(sigma, factor, stated):
+    found = 0
+    for rng in np.random.default_rng(0).spawn(3):
+        X = rng.lognormal(3, sigma, (1000, 20))
+        X[:100, :4] *= factor
+        found += claimed(ListDecodableMean(**stated).fit(X), np.arange(1000) < 100) > 0.9
+    assert found >= 2

@@ -163,7 +163,7 @@ TABLES = {
     "in a shadow": (in_a_shadow, "error", 1.5),
     "touching": (touching, "rows lost", 0.3),
     "zeroed copies": (zeroed, "error", 2),
-    "zeroed copies, clear marks": (partial(zeroed, m=3000, n=300, signal=3.8), "error", 1.5),
+    "zeroed copies, clear marks": (partial(zeroed, m=3000, n=300, signal=3.8), "error", 0.5),
     "on a ridge": (on_a_ridge, "error", 2),
     "on the shortest ridge": (on_the_shortest_ridge, "error", 1.5),
     "spiked": (spiked, "error", 0.7),
@@ -176,7 +176,6 @@ TABLES = {
 
 # The method misses these levels. Its error stays under 1 / sqrt(alpha), and so within the promise.
 LIMITS = {
-    "zeroed copies, to half a unit": (partial(zeroed, m=3000, n=300, signal=3.8), "error", 0.5),
     "whitened": (whitened, "rows lost", 0.3),
     "one faint column": (partial(small, n=300, k=1, signal=2.6), "error", 1),
     "faint": (partial(small, m=2000, n=500, k=10, signal=0.95), "rows lost", 0.3),

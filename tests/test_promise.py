@@ -194,3 +194,13 @@ def test_groups_that_differ_along_quiet_directions_are_not_merged():
         model = ListDecodableMean(0.1, 10).fit(table.X)
         assert np.linalg.norm(model.means_ - table.mean, axis=1).min() < 1
         assert len(model.groups_) >= 5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_typing_errors_do_not_make_zero_the_baseline(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(50, 5, (1000, 20))
+    X[:100, :4] += 20
+    mean = X[:100].mean(axis=0)
+    X[rng.integers(1000, size=30), rng.integers(20, size=30)] *= 10
+    assert np.linalg.norm(ListDecodableMean(0.1, 5).fit(X).means_ - mean, axis=1).min() < 5

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ..data.arrays import dense
+from ..data.blocks import Block
 from ..data.input import given_vector
 from ..fast.marks import Moments
 from .search import Sample, Search, search
@@ -47,13 +49,23 @@ def claimed_origin(baseline: Any, sample: Sample, controls: Any) -> np.ndarray:
     return summary.median * (summary.offset if baseline == "offsets" else baseline == "median")
 
 
+def surround_zero(shifts: Block, rows: np.ndarray, k: int) -> bool:
+    """Whether zero is within the range of the `rows`, in half of the columns that `k` marks leave."""
+    values = shifts.values[rows]
+    within = (dense(values.min(axis=0)) <= shifts.offset) & (dense(values.max(axis=0)) >= shifts.offset)
+    return bool(2 * within.sum() >= within.size - k)
+
+
 def possible_inliers(own: Search, sample: Sample, origin: np.ndarray, k: int, rng: np.random.Generator) -> Moments:
     """Of the cells that could be inliers in the table's `own` units: large, and `k`-sparse against the `origin`."""
     large = [rows for rows in own.sets if 2 * len(rows) >= sample.half]
-    cells = Moments.of(replace(sample.table, baseline=origin).block(), large, np.zeros(len(origin)), rng)
+    shifts = replace(sample.table, baseline=origin).block()
+    cells = Moments.of(shifts, large, np.zeros(len(origin)), rng)
     least = np.median(cells.variances, axis=1, keepdims=True) / UNEVEN**2
     falling = np.sort(off_zero(replace(cells, variances=np.maximum(cells.variances, least))), axis=1)[:, ::-1]
     is_sparse = falling[:, k : 2 * k].sum(axis=1) <= FAR + 2 * k
+    for cell in np.flatnonzero(is_sparse):
+        is_sparse[cell] = surround_zero(shifts, large[cell], k)
     return Moments(cells.sizes[is_sparse], cells.means[is_sparse], cells.variances[is_sparse])
 
 # %% ../../nbs/model/02_safety.ipynb #ef2019bd

@@ -16,7 +16,7 @@ from ..data.sampling import SAMPLE_ENTRIES
 from .columns import TAIL, Summary
 from .counts import Counts, often_whole
 from .embeddings import Embeddings
-from .measurements import MOST, Measurements, Records
+from .measurements import MOST, Measurements, Records, are_lognormal
 
 # %% auto #0
 __all__ = []
@@ -125,11 +125,12 @@ def looks_like_records(rows: Any, summary: Summary) -> bool:
     deviations = summary.deviation[varies]
     ties = summary.ties[varies]
     bulk = np.quantile(deviations, MOST, method="higher")  # a few wider columns may be the very marks
-    uneven = bulk > UNEVEN * deviations.min() or deviations.max() > DECADE * UNEVEN * bulk
+    uneven = bulk > UNEVEN * deviations.min() or deviations.max() > DECADE * bulk
     flags_and_measurements = ties.max() >= 1 / 2 and ties.min() < TAIL
     if uneven or flags_and_measurements:
         return True
     some = varies[:: 1 + len(varies) // VOCABULARY]
     stride = 1 + rows.shape[0] * len(some) // (2 * SAMPLE_ENTRIES)  # sparse rows may be very many
-    far = np.abs(dense(rows[::stride, some]) - summary.median[some]) > LONG_TAIL * summary.deviation[some]
-    return bool(np.mean(far.mean(axis=0) > TAIL) > SKEWED)
+    values = dense(rows[::stride, some])
+    far = np.abs(values - summary.median[some]) > LONG_TAIL * summary.deviation[some]
+    return bool(np.mean((far.mean(axis=0) > TAIL) | are_lognormal(values)) > SKEWED)

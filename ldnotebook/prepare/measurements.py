@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ..data.arrays import dense, nonzero_counts, with_entries
-from .columns import Summary, rounding
+from .columns import QUARTILE, Summary, rounding
 
 # %% auto #0
 __all__ = []
@@ -120,6 +120,24 @@ class Measurements:
 ALIKE = 2  # times the usual unit, or that much less
 MOST = 0.9  # of the columns must be alike, for them to keep a common unit
 KNEE = 3.0  # deviations: Gaussian noise keeps its shape, and a tail of six decades shrinks to forty units
+LOG_FROM = 100  # an amount is in logarithms down to its median over this, so that zero is not infinitely far
+LOPSIDED = 1.5  # the upper tail over the lower: that of a lognormal whose logarithm has a deviation of a third
+OVERSHOOT = 1.1  # the same the other way, in logarithms: a waiting time has 1.27, and logarithms would hide its groups
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def are_lognormal(rows: np.ndarray) -> np.ndarray:
+    """Whether each column is positive and skewed, and its logarithms are about even and no narrower than it is."""
+    least, low, lower, median, upper, high = np.quantile(rows, [0, 0.1, 0.25, 0.5, 0.75, 0.9], axis=0)
+    below = np.log(median / lower)
+    above = np.log(upper / median)
+    is_skewed = high - median > LOPSIDED * (median - low)
+    is_wide = KNEE * (below + above) > 2 * QUARTILE
+    possible = (least > 0) & is_wide
+    likely = possible & is_skewed & (below < OVERSHOOT * above)
+
+    # A group spoils the shape of the very columns that it marks, so those follow the majority.
+    return possible if 2 * likely.sum() > len(likely) else likely
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +153,12 @@ class Records(Measurements):
         usual = np.median(unit)
         nearest_to_usual = np.clip(usual, unit / ALIKE, unit * ALIKE)
         alike = np.mean(nearest_to_usual == usual) > MOST
-        return cls(columns, summary.median[columns], nearest_to_usual if alike else unit)
+        unit = nearest_to_usual if alike else unit
+        median = summary.median[columns]
+
+        in_logarithms = summary.step[columns] == 0
+        in_logarithms[in_logarithms] = are_lognormal(dense(rows[:, columns[in_logarithms]]))
+        return cls(columns, np.where(in_logarithms, 0, median), np.where(in_logarithms, median / LOG_FROM / KNEE, unit))
 
     def bend(self, entries: np.ndarray) -> np.ndarray:
         entries = super().bend(entries)
