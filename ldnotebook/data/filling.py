@@ -15,7 +15,7 @@ from scipy import sparse
 from sklearn.metrics.pairwise import nan_euclidean_distances
 from sklearn.preprocessing import normalize
 
-from .arrays import dense, is_dask
+from .arrays import dense, is_dask, row_slices
 from .blocks import BlankCell, Table
 from .memory import free_memory
 from .messages import counted
@@ -164,18 +164,21 @@ def fill_values(
     return values, " and ".join(sources)
 
 # %% ../../nbs/data/06_filling.ipynb #97315909
-_SEARCHED_CELLS = 2**22  # a memory map is searched in pieces of about this size
-
-
 def non_finite_cells(X: Any) -> tuple[np.ndarray, np.ndarray]:
     """The rows and columns of the NaN and the infinities in an array or CSR matrix, row by row."""
     if sparse.issparse(X):
         entries = np.flatnonzero(~np.isfinite(X.data))
         return np.searchsorted(X.indptr, entries, "right") - 1, X.indices[entries]
-    m, n = X.shape
-    step = max(1, _SEARCHED_CELLS // n)
-    found = [np.flatnonzero(~np.isfinite(X[start : start + step])) + start * n for start in range(0, m, step)]
+    n = X.shape[1]
+    found = [np.flatnonzero(~np.isfinite(X[part])) + part.start * n for part in row_slices(X)]
     return np.divmod(np.concatenate(found), n)
+
+
+def with_values(X: Any, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> Any:
+    """A copy in memory of an array or CSR matrix, with these `values` in these cells."""
+    X = X.copy() if sparse.issparse(X) else np.array(X)
+    X[rows, columns] = values
+    return X
 
 
 class Blanks(NamedTuple):
@@ -224,8 +227,7 @@ def filled_table(table: Table, candidates: Candidates | None = None) -> tuple[Ta
         return table, NO_BLANKS
     _refuse_unfillable(table, rows, columns, fitted=candidates is not None)
     values, source = fill_values(table.X, rows, columns, candidates)
-    X = table.X.copy() if sparse.issparse(table.X) else np.array(table.X)
-    X[rows, columns] = values
+    X = with_values(table.X, rows, columns, values)
 
     notice = f"{missing_cells(rows, m)}: filled them {source}"
     void = np.bincount(rows, minlength=m) == n

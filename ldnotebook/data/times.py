@@ -64,6 +64,7 @@ def date_readings(cells: pd.Series) -> list[pd.Series]:
 
 # %% ../../nbs/data/08_times.ipynb #e4626a10
 _CLOCKS = {r"\d+:\d\d": ":00", r"\d+:\d\d:\d\d(\.\d+)?": ""}  # each with the seconds that it lacks
+_LATE_YEAR = 2040  # pandas reads the years 40 to 68 as still to come, though most records mean the past
 
 
 def _from_text(cells: pd.Series) -> pd.Series:
@@ -76,6 +77,12 @@ def _from_text(cells: pd.Series) -> pd.Series:
                 "write the dates as 2024-01-31"
             )
     if readings:
+        vague = cells[(readings[0].dt.year >= _LATE_YEAR) & ~cells.str.contains(r"\d{4}")]
+        if len(vague):
+            raise ValueError(
+                f"in the time column {cells.name!r}, {vague.iloc[0]!r} may be in either century; write the dates as "
+                "1965-01-31"
+            )
         return readings[0]
     for pattern, seconds in _CLOCKS.items():
         if cells.str.fullmatch(pattern).all():

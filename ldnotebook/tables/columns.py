@@ -192,26 +192,21 @@ _TOTAL_TOLERANCE = 1e-4  # a total is saved with as few digits as its terms
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _holds_totals(values: np.ndarray, end: int) -> bool:
-    others = values[:-1] if end else values[1:]
-    sums = others.sum(axis=0, where=~np.isnan(others))
-    equal = np.isclose(values[end], sums, rtol=_TOTAL_TOLERANCE, atol=0) & (sums != 0)
-    return bool(2 * equal.sum() > np.count_nonzero(sums))
-
-
 def without_totals(X: pd.DataFrame, totals: str | None) -> pd.DataFrame:
     """The rows to fit. The index says where each is in the file."""
     values = X.to_numpy(float)
-    ends = [end for end in (0, len(X) - 1) if _holds_totals(values, end)]
-    if totals == "keep" or len(X) < _TELLING_ROWS // 2 or not ends:
+    halves = values.sum(axis=0, where=~np.isnan(values)) / 2  # a total is half of the sum that includes it
+    is_total = np.isclose(values[[0, -1]], halves, rtol=_TOTAL_TOLERANCE, atol=0) & (halves != 0)
+    ends = X.index[[0, -1]][2 * is_total.sum(axis=1) > np.count_nonzero(halves)]
+    if totals == "keep" or len(X) < _TELLING_ROWS // 2 or ends.empty:
         return X
-    place = f"{X.index.name} {X.index[ends[0]]}"
+    place = f"{X.index.name} {ends[0]}"
     if totals is None:
         raise ValueError(
             f"{place} seems to hold the columns' totals: pass `totals='drop'`, or `totals='keep'` if it is a reading"
         )
     warn(f"left out {place}, which holds the columns' totals")
-    return X.drop(index=X.index[ends[0]])
+    return X.drop(index=ends[0])
 
 # %% ../../nbs/tables/03_columns.ipynb #d6e6bd58
 MAX_LEVELS = 1000  # a column with more values names rows, not kinds of row

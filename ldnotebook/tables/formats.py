@@ -31,7 +31,7 @@ from ldnotebook.tables.options import (
 )
 from .parquet import read_parquet
 from .sheets import read_text
-from .source import ROW_BYTES, Source, source_of, spelled_lists, told_apart, turned
+from .source import ROW_BYTES, Source, source_of, source_with_lists, spelled_lists, told_apart, turned
 from .workbooks import read_workbook
 
 # %% auto #0
@@ -129,10 +129,7 @@ def _read_sheet(path: Path, kind: str, form: Format, verbatim: Collection[str]) 
     if form.header is False:
         return source_of(frame, None, form, faults=faults, empty=empty)
     lists, unread = spelled_lists(frame, form, verbatim)
-    if lists:
-        frame = pd.concat([frame.drop(columns=list(lists)), *lists.values()], axis=1).rename_axis(frame.index.name)
-    entries = {name: list(lists[name]) for name in lists}
-    return source_of(frame, frame.columns, form, faults=faults | unread, empty=empty, index=index, lists=entries)
+    return source_with_lists(frame, lists, form, faults=faults | unread, empty=empty, index=index)
 
 # %% ../../nbs/tables/08_formats.ipynb #52428fb3
 _READERS = {".npz": _read_npz, ".h5ad": _read_h5ad, ".mtx": _read_tenx, ".parquet": read_parquet, ".pq": read_parquet}

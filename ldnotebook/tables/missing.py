@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from ..data.arrays import dense
-from ..data.filling import MOST_BLANK, lent_values, missing_cells, non_finite_cells
+from ..data.filling import MOST_BLANK, lent_values, missing_cells, non_finite_cells, with_values
 from ..data.messages import listed, warn
 from .read import FileTable
 from .source import take_columns
@@ -46,8 +45,7 @@ def with_cells(table: FileTable, rows: np.ndarray, columns: np.ndarray, values: 
     if not len(rows):
         return table
     warn(f"{missing_cells(rows, len(table.places))}: filled them {whence}")
-    X = table.X.copy() if sparse.issparse(table.X) else np.array(matrix(table))
-    X[rows, columns] = values
+    X = with_values(matrix(table), rows, columns, values)
     if isinstance(table.X, pd.DataFrame):  # the other columns keep their types, and long whole numbers their digits
         X = table.X.mask(table.X.isna(), X)
     return replace(table, X=X, filled=(rows, columns))

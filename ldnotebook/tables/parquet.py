@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .options import BINARY_ALLOWANCE, Format, check_expansion, left_out
-from .source import Source, source_of, spread
+from .source import Source, source_with_lists, spread
 
 # %% auto #0
 __all__ = []
@@ -104,5 +104,4 @@ def read_parquet(path: Path, form: Format) -> Source:
     levels = _saved_index(cells, table.schema)
     index = pd.DataFrame(levels).set_index(list(levels)).index if levels else None
     labels = {name: level for name, level in levels.items() if name not in cells}
-    cells = pd.concat([cells, *lists.values()], axis=1).rename_axis("row")
-    return source_of(cells, cells.columns, form, labels=labels, index=index, lists={n: list(lists[n]) for n in lists})
+    return source_with_lists(cells.rename_axis("row"), lists, form, labels=labels, index=index)

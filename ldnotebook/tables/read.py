@@ -73,7 +73,7 @@ _MOSTLY = 4  # indicators for each measurement; from here on, a sparse table is 
 def _with_indicators(X: Any, parts: list[sparse.csr_array]) -> Any:
     ones = sparse.hstack(parts, format="csr")
     if sparse.issparse(X) or ones.shape[1] > max(_DENSE_INDICATORS / X.shape[0], _MOSTLY * X.shape[1]):
-        return sparse.csr_array(sparse.hstack([X if sparse.issparse(X) else sparse.csr_array(np.asarray(X)), ones]))
+        return sparse.hstack([sparse.csr_array(X), ones], format="csr")
     if isinstance(X, pd.DataFrame):
         return pd.concat([X if X.shape[1] else None, pd.DataFrame(ones.toarray(), X.index)], axis=1)
     return np.hstack([X, ones.toarray()])

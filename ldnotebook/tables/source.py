@@ -111,6 +111,14 @@ def spread(name: str, lists: pa.Array) -> pd.DataFrame:
     return pd.DataFrame()
 
 
+def source_with_lists(cells: pd.DataFrame, lists: dict[str, pd.DataFrame], form: Format, **rest: Any) -> Source:
+    """A checked table of named `cells`, with the entries of the `lists` in place of their columns."""
+    if lists:
+        others = cells.drop(columns=lists, errors="ignore")
+        cells = pd.concat([others, *lists.values()], axis=1).rename_axis(cells.index.name)
+    return source_of(cells, cells.columns, form, lists={name: list(lists[name]) for name in lists}, **rest)
+
+
 def spelled_lists(
     cells: pd.DataFrame, form: Format, verbatim: Collection[str]
 ) -> tuple[dict[str, pd.DataFrame], dict[str, str]]:
