@@ -1033,6 +1033,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                             'ldnotebook/novelty/calibration.py'),
                                                 'ldnotebook.novelty.calibration.Measured': ( 'novelty/calibration.html#measured',
                                                                                              'ldnotebook/novelty/calibration.py'),
+                                                'ldnotebook.novelty.calibration.beyond_chance': ( 'novelty/calibration.html#beyond_chance',
+                                                                                                  'ldnotebook/novelty/calibration.py'),
                                                 'ldnotebook.novelty.calibration.depth_slopes': ( 'novelty/calibration.html#depth_slopes',
                                                                                                  'ldnotebook/novelty/calibration.py'),
                                                 'ldnotebook.novelty.calibration.levels_of': ( 'novelty/calibration.html#levels_of',

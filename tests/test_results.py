@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from html.parser import HTMLParser
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -153,7 +154,8 @@ def test_groups_are_written_with_their_markers_and_typical_rows(model):
     assert len(pd.read_csv("out/group_markers.csv").query("group == 0 and p_adjusted < 0.05")) == 3
 
     text = Page("out/report.html").text
-    typical = [i for i in range(200) if f"s{i}" in text[: text.index("The oddest rows")]]
+    before_odd_rows = list(takewhile(lambda part: part != "The oddest rows", text))
+    typical = [i for i in range(200) if f"s{i}" in before_odd_rows]
     assert len(typical) == 5 and DATA.inliers[typical].all()
     assert all(text[text.index(f"s{i}") + 1] == f"<i>of s{i}" for i in typical)
     assert text.index(group.description) < text.index("planted: True 100%") < text.index("The other rows")

@@ -73,12 +73,14 @@ def pair_up(costs: np.ndarray) -> np.ndarray:
 
 def merge(lifted: np.ndarray, cells: Cells, resolution: Resolution) -> Cells:
     """Merge and regroup, until all cells differ."""
+    points = lifted[:, :-2]
+    fewest = max(resolution.size, points.shape[1] / 2)
     while True:
         mixture = Mixture.of(lifted, cells, resolution.floor)
         partners = pair_up(merging_costs(mixture))
         numbers = np.arange(len(partners))
-        is_small = np.minimum(mixture.sizes, mixture.sizes[partners]) < resolution.size
-        on_the_line = costs_along_lines(lifted[:, :-2], cells, mixture, partners, resolution.floor)
+        is_small = np.minimum(mixture.sizes, mixture.sizes[partners]) < fewest
+        on_the_line = costs_along_lines(points, cells, mixture, partners, resolution.floor)
         merges = (partners != numbers) & (is_small | (on_the_line < 0))
         if not merges.any():
             return cells

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.sampling import rows_by_label, sum_by_label
-from ..fast.marks import BORROWED
 
 # %% auto #0
 __all__ = []
@@ -51,14 +50,24 @@ CHANCE = 3  # standard errors
 CAP = 6  # times the usual excess: Gaussian values stay within it, and an outlier counts for no more
 
 
+def beyond_chance(differences: np.ndarray, spreads: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The part of each cluster's difference from all the rows that so few rows would not give by chance."""
+    # For Gaussian values, a level and a spread both have about this standard error.
+    errors = np.pi / 2 * spreads / np.sqrt(np.maximum(sizes, 1))
+    chance = (CHANCE * errors) ** 2
+    return differences * (1 - chance / np.maximum(differences**2, chance))
+
+
 def spreads_above(lengths: np.ndarray, levels: np.ndarray, clusters: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Twice the mean excess of each length over its cluster's level. A small cluster borrows from the others."""
+    """Twice the mean excess of each length over its cluster's level."""
     excess = np.maximum(lengths - levels[clusters], 0)
     usual_excess = np.array([np.median(column[column > 0]) if column.any() else 0 for column in excess.T])
     sums = 2 * sum_by_label(clusters, len(levels), np.minimum(excess, CAP * usual_excess), weights)
     sizes = np.bincount(clusters, weights, len(levels))[:, None]
-    spreads = (sums + BORROWED * sums.sum(axis=0) / sizes.sum()) / (sizes + BORROWED)
-    return np.maximum(spreads, LEAST_SPREADS[: lengths.shape[1]])
+    least = LEAST_SPREADS[: lengths.shape[1]]
+    common = np.maximum(sums.sum(axis=0) / sizes.sum(), least)
+    differences = sums / np.maximum(sizes, 1) - common
+    return np.maximum(common + beyond_chance(differences, common, sizes), least)
 
 
 def levels_of(lengths: np.ndarray, clusters: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
@@ -69,11 +78,8 @@ def levels_of(lengths: np.ndarray, clusters: np.ndarray, count: int, weights: np
     for cluster, rows in enumerate(rows_by_label(clusters, count)):
         if sizes[cluster] >= FEWEST:
             differences[cluster] = np.median(lengths[rows], axis=0) - common
-
-    # For Gaussian values, a median's standard error is pi / 2 of these spreads over the root of their number.
-    errors = np.pi / 2 * spreads_above(lengths, common + differences, clusters, weights)
-    chance = (CHANCE * errors) ** 2 / np.maximum(sizes, 1)[:, None]
-    return common + differences * (1 - chance / np.maximum(differences**2, chance))
+    spreads = spreads_above(lengths, common + differences, clusters, weights)
+    return common + beyond_chance(differences, spreads, sizes[:, None])
 
 # %% ../../nbs/novelty/03_calibration.ipynb #97be2b4c
 LOG_LENGTHS = 3  # every row has so many lengths, in logarithms; counts have a fourth, the loss of marks
